@@ -1,0 +1,7 @@
+"""Plain torch modules. A backbone is any module built from a list of widths, inputs first."""
+
+from kanbench.nn.kan import KAN, KANLinear
+from kanbench.nn.mlp import MLP
+from kanbench.nn.variants import RBFKAN, ChebyshevKAN, SplineMLP
+
+__all__ = ["KAN", "MLP", "RBFKAN", "ChebyshevKAN", "KANLinear", "SplineMLP"]

@@ -1,0 +1,132 @@
+"""What all KANs share: a layer with a learned function on every edge, and a stack of such layers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def layer_shapes(widths: Sequence[int]) -> list[tuple[int, int]]:
+    if len(widths) < 2 or min(widths) < 1:
+        raise ValueError(f"expected at least two widths, all positive, but got {list(widths)}")
+    return list(pairwise(widths))
+
+
+class EdgeLayer(nn.Module):
+    """`y[o] = Σ_i base_weight[o,i]·silu(x[i]) + spline_scaler[o,i]·Σ_j spline_weight[o,i,j]·basis(x[i])[j]`.
+
+    A subclass supplies `basis`, then calls `reset_parameters`.
+    """
+
+    edge_mask: Tensor | None  # [out, in], set by pruning
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        basis_size: int,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        layer_shapes([in_features, out_features])
+        edges = torch.empty(out_features, in_features, device=device, dtype=dtype)
+        self.base_weight = nn.Parameter(edges)
+        self.spline_weight = nn.Parameter(edges.new_empty(*edges.shape, basis_size))
+        self.spline_scaler = nn.Parameter(torch.empty_like(edges))
+        self.register_buffer("edge_mask", None)
+
+    @property
+    def in_features(self) -> int:
+        return self.base_weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        return self.base_weight.shape[0]
+
+    def basis(self, x: Tensor) -> Tensor:
+        """`[..., in]` to `[..., in, basis_size]`."""
+        raise NotImplementedError
+
+    def reset_parameters(self) -> None:
+        bound = self.in_features**-0.5
+        nn.init.uniform_(self.base_weight, -bound, bound)
+        nn.init.uniform_(self.spline_scaler, -bound, bound)
+        nn.init.uniform_(self.spline_weight, -0.01, 0.01)
+
+    def weights(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Base weight, spline weight and scaler, with pruned edges at zero."""
+        mask = self.edge_mask
+        if mask is None:
+            return self.base_weight, self.spline_weight, self.spline_scaler
+        return self.base_weight * mask, self.spline_weight, self.spline_scaler * mask
+
+    def plain(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
+        """The layer's definition."""
+        coefficients = (spline * scaler.unsqueeze(-1)).flatten(1)
+        return F.linear(F.silu(x), base) + F.linear(self.basis(x).flatten(-2), coefficients)
+
+    def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
+        """The hook for a faster way to get `plain`."""
+        return self.plain(x, base, spline, scaler)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`[..., in]` to `[..., out]`."""
+        weights = self.weights()
+        if x.shape[-1:] != weights[0].shape[1:]:
+            raise ValueError(f"expected input of shape [..., {self.in_features}], but got {list(x.shape)}")
+        return self.compute(x, *weights)
+
+    def edges(self, x: Tensor) -> Tensor:
+        """Each edge's value: `[rows, in]` to `[rows, out, in]`, whose last axis sums to the output."""
+        base, spline, scaler = self.weights()
+        return F.silu(x).unsqueeze(1) * base + torch.einsum("rij,oij->roi", self.basis(x), spline) * scaler
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}"
+
+
+class EdgeNetwork(nn.Module):
+    """Layers applied in turn, to the inputs that pruning has left."""
+
+    kept_inputs: Tensor | None
+
+    def __init__(self, layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.register_buffer("kept_inputs", None)
+
+    def select(self, x: Tensor) -> Tensor:
+        return x if self.kept_inputs is None else x[..., self.kept_inputs]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.select(x)
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def trace(self, x: Tensor) -> list[tuple[EdgeLayer, Tensor]]:
+        """Each edge layer, with the input that it receives."""
+        x, found = self.select(x), []
+        for layer in self.layers:
+            if isinstance(layer, EdgeLayer):
+                found.append((layer, x))
+            x = layer(x)
+        return found
+
+    def adopt(self, state: Mapping[str, Tensor]) -> None:
+        """Load a state whose shapes refinement or pruning may have changed."""
+        for name, value in state.items():
+            path, _, leaf = name.rpartition(".")
+            owner = self.get_submodule(path)
+            current = getattr(owner, leaf)
+            if current is None or current.shape != value.shape:
+                blank = torch.empty_like(value, device=next(self.parameters()).device)
+                setattr(owner, leaf, nn.Parameter(blank) if isinstance(current, nn.Parameter) else blank)
+        for path, owner in self.named_modules():
+            for leaf in ("edge_mask", "kept_inputs"):
+                if hasattr(owner, leaf) and f"{path}.{leaf}".lstrip(".") not in state:
+                    setattr(owner, leaf, None)
+        self.load_state_dict(state)
