@@ -1,0 +1,3 @@
+# kanbench fit --config configs/gamma.yaml --config configs/baselines/boosting.yaml
+baseline:
+  class_path: kanbench.training.baselines.Boosting

@@ -1,0 +1,4 @@
+# kanbench fit --config configs/gamma.yaml
+# 19,020 rows, 2 classes. Offline.
+data:
+  class_path: kanbench.data.datasets.Gamma

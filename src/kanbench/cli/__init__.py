@@ -1,0 +1,28 @@
+"""Picks the subcommand, imports only what it needs, and prints errors plainly."""
+
+import atexit
+import gc
+import sys
+
+from kanbench import UserError
+from kanbench.cli import commands
+from kanbench.cli.arguments import LIGHTNING_COMMANDS, build_parser
+
+
+def main(args: list[str] | None = None) -> None:
+    if args is None:
+        args = sys.argv[1:]
+        # Importing torch and Lightning makes a million lasting objects, which the collector would scan again and again.
+        gc.set_threshold(200_000, 20, 100)
+        atexit.register(gc.freeze)
+    try:
+        if args and args[0] in LIGHTNING_COMMANDS:
+            commands.lightning(args[0], args[1:])
+        else:
+            options = build_parser().parse_args(args)
+            getattr(commands, options.command)(options)
+    except (UserError, OSError) as error:
+        sys.exit(f"kanbench: {error}")
+    except KeyboardInterrupt:
+        print("kanbench: interrupted.", file=sys.stderr)
+        sys.exit(130)

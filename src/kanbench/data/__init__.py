@@ -1,0 +1,1 @@
+"""Source, table, split, encoding, batches. Modules are imported by name, so that each loads only what it needs."""

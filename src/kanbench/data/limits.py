@@ -1,0 +1,18 @@
+"""Sizes past which a table is refused, before it can exhaust memory."""
+
+from kanbench import UserError
+
+LIMITS = {
+    "columns": 5_000,
+    "classes": 1_000,
+    "categories": 1_000_000,  # distinct values in one column
+    "inputs after encoding": 20_000,
+    "cells": 200_000_000,
+    "cells after encoding": 1_000_000_000,
+    "unpacked bytes": 2**31,
+}
+
+
+def check(what: str, count: int, where: str = "") -> None:
+    if count > LIMITS[what]:
+        raise UserError(f"too many {what}{where}: found {count:,}, and the limit is {LIMITS[what]:,}.")

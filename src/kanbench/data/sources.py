@@ -1,0 +1,94 @@
+"""Finds a UCI data set on disk, or downloads it."""
+
+import os
+import threading
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import platformdirs
+from tqdm import tqdm
+
+from kanbench import UserError
+from kanbench.paths import replacing
+
+SHIPPED = Path(__file__).parent / "shipped"
+OFFLINE = "breast_cancer, spam, gamma, adult, shuttle and poker_dealt"
+
+
+def data_folders() -> list[Path]:
+    """The data folder, then the user's cache, which takes downloads when the first is read-only."""
+    named = os.environ.get("KANBENCH_DATA")
+    return [*([Path(named).expanduser()] if named else []), platformdirs.user_cache_path("kanbench")]
+
+
+def find(name: str) -> Path | None:
+    first, *others = data_folders()
+    paths = (folder / f"{name}.csv.gz" for folder in (first, SHIPPED, *others))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def read_stored(path: Path, rows: int, columns: int) -> pd.DataFrame:
+    try:
+        frame = pd.read_csv(path, na_values=["?"], low_memory=False)
+    except (ValueError, OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is damaged ({str(error).strip()}). Replace it or delete it.") from error
+    if frame.shape != (rows, columns):
+        found = f"{len(frame):,} rows and {frame.shape[1]} columns"
+        raise UserError(f"{path} has {found}, not {rows:,} and {columns}. Replace it or delete it.")
+    return frame
+
+
+def _fetch(uci_id: int, name: str) -> Any:
+    """ucimlrepo has no timeout or progress, so it runs in a thread that can be abandoned."""
+    from ucimlrepo import fetch_ucirepo
+
+    timeout = int(os.environ.get("KANBENCH_TIMEOUT", 300))
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(fetch_ucirepo(id=uci_id))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    for _ in tqdm(range(timeout), f"Downloading {name}", bar_format="{desc}: {n} s", leave=False):
+        if wait([outcome], timeout=1).done:
+            return outcome.result()
+    raise TimeoutError(f"not finished after {timeout} s; KANBENCH_TIMEOUT sets the limit")
+
+
+def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.DataFrame, Any], pd.DataFrame]) -> Path:
+    """Store `arrange(table, ucimlrepo's variables)` as `<name>.csv.gz`, if it has the expected rows."""
+    folders = data_folders()
+    try:
+        fetched = _fetch(uci_id, name)
+        frame = fetched.data.original
+        if not isinstance(frame.index, pd.RangeIndex):  # a short header turns the first columns into an index
+            frame = frame.reset_index()
+        expected = rows or fetched.metadata.num_instances
+        if expected and len(frame) != expected:
+            raise ValueError(f"got {len(frame):,} rows, not {expected:,}")
+        if frame.iloc[-1:, -1].isna().all() and frame.iloc[:-1, -1].notna().all():
+            raise ValueError("the last row was cut off")
+        frame = arrange(frame, fetched.variables)
+    except UserError:
+        raise
+    except Exception as error:  # ucimlrepo lets through whatever urllib, json and pandas raise
+        cause = f", after {error.__context__}" if error.__context__ else ""
+        raise UserError(
+            f"could not download {name} (UCI id {uci_id}): {type(error).__name__}: {error}{cause}.\n"
+            f"Gzip its data.csv to {folders[0] / name}.csv.gz, or use a set that needs no network: {OFFLINE}."
+        ) from error
+    for folder in folders:
+        try:
+            with replacing(folder / f"{name}.csv.gz") as partial:
+                frame.to_csv(partial, index=False)
+            return folder / f"{name}.csv.gz"
+        except OSError:
+            continue
+    raise UserError(f"cannot store {name} in {folders[0]}. Set KANBENCH_DATA to a writable folder.")

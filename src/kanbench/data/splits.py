@@ -1,0 +1,95 @@
+"""Which rows train, validate and test."""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold, train_test_split
+
+from kanbench import UserError
+from kanbench.data.table import Table
+
+MANY_GROUPS = 2_000  # StratifiedGroupKFold places groups one by one, which only pays when they are few
+
+
+class Split(NamedTuple):
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def duplicate_groups(table: Table) -> np.ndarray:
+    """One group for each distinct row, unless the columns allow so few rows that repeats are natural."""
+    groups, distinct = pd.factorize(table.row_hashes)
+    rows = len(groups)
+    if len(distinct) <= rows / 2 and (len(distinct) < 50 or math.prod(table.features.nunique()) <= 10 * rows):
+        return np.arange(rows)
+    return groups
+
+
+def _assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold, with a group's rows together and the classes spread evenly."""
+    _, first, member = np.unique(groups, return_index=True, return_inverse=True)
+    if len(first) < folds:
+        raise UserError(f"cannot make {folds} folds from only {len(first)} distinct rows or groups.")
+    stratify = labels is not None and np.bincount(labels[first]).max() >= folds
+    if labels is not None and stratify and len(first) < min(MANY_GROUPS, len(groups) / 2):
+        parts = StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, labels, groups)
+        member = np.arange(len(groups))
+    elif labels is not None and stratify:
+        parts = StratifiedKFold(folds, shuffle=True, random_state=seed).split(first, labels[first])
+    else:
+        parts = KFold(folds, shuffle=True, random_state=seed).split(first)
+    fold = np.empty(member.max() + 1, int)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # the metrics allow for absent classes
+        for number, (_, held_out) in enumerate(parts):
+            fold[held_out] = number
+    return fold[member]
+
+
+def hold_validation(
+    table: Table, rows: np.ndarray, groups: np.ndarray, fraction: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Divide `rows` into training and validation rows."""
+    if not fraction:
+        return rows, rows[:0]
+    labels = table.target[rows] if table.classes else np.zeros(len(rows), int)
+    folds = max(2, min(round(1 / fraction), len(np.unique(groups[rows]))))
+    fold = _assign_folds(labels if table.classes else None, groups[rows], folds, seed)
+    # Large groups make uneven folds: take the one most like the whole.
+    counts = np.zeros((folds, labels.max() + 1))
+    np.add.at(counts, (fold, labels), 1)
+    best = np.abs(counts - counts.mean(0)).sum(1).argmin()
+    return rows[fold != best], rows[fold == best]
+
+
+def by_fold(table: Table, groups: np.ndarray, folds: int, fold: int, val_fraction: float, seed: int) -> Split:
+    is_test = _assign_folds(table.target if table.classes else None, groups, folds, seed) == fold
+    train, val = hold_validation(table, np.flatnonzero(~is_test), groups, val_fraction, seed)
+    return Split(train, val, np.flatnonzero(is_test))
+
+
+def by_row(table: Table, folds: int, val_fraction: float, seed: int) -> Split:
+    """scikit-learn's plain `train_test_split`, which knows nothing of classes, groups or duplicates."""
+    rows = np.arange(len(table.target))
+    rest, test = train_test_split(rows, test_size=1 / folds, random_state=seed)
+    return Split(*hold_validation(table, rest, rows, val_fraction, seed), test)
+
+
+def by_time(times: np.ndarray, folds: int, fold: int, val_fraction: float) -> Split:
+    """Test on one of `folds` windows in the later half, fold 0 being the last, and train on the past."""
+    order = np.argsort(times, kind="stable")
+
+    def cut(share: float) -> int:
+        # Rows with equal times stay on one side.
+        at = round(share * len(order))
+        return len(order) if at >= len(order) else int(np.searchsorted(times[order], times[order[at]]))
+
+    start, stop = 1 - (fold + 1) / (2 * folds), 1 - fold / (2 * folds)
+    train, val, test, _ = np.split(order, [cut(start * (1 - val_fraction)), cut(start), cut(stop)])
+    if not (len(train) and len(test) and (len(val) or not val_fraction)):
+        raise UserError(f"there are too few distinct times for {folds} time-ordered folds.")
+    return Split(train, val, test)

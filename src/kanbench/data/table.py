@@ -1,0 +1,123 @@
+"""A parsed table, and the schema that a trained model keeps of it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from kanbench import UserError
+from kanbench.data import limits
+
+Task = Literal["classification", "regression"]
+BLANK = "(blank)"  # the category of an empty cell
+
+
+@dataclass
+class Column:
+    """How to read one column of a file."""
+
+    name: str
+    kind: Literal["number", "category", "date"]
+    decimal: str = "."
+    notation: Literal["plain", "percent", "fraction"] = "plain"
+    date_format: str = ""
+    date_parts: list[str] = field(default_factory=list)
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name} ({part})" for part in self.date_parts] if self.kind == "date" else [self.name]
+
+
+@dataclass
+class Schema:
+    """What a model takes and gives. `numbers` and `vocabulary` are in the order of the encoder's inputs."""
+
+    target: str
+    classes: list[str] | None  # None for regression
+    columns: list[Column]
+    numbers: list[str]
+    vocabulary: dict[str, list[str]]
+
+    @classmethod
+    def from_plain(cls, values: dict[str, Any]) -> Self:
+        return cls(**{**values, "columns": [Column(**column) for column in values["columns"]]})
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    def arrays(self, features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers as float64 with NaN for missing, and category codes with -1 for unknown."""
+        codes = np.empty((len(features), len(self.vocabulary)), np.int64)
+        for position, (name, known) in enumerate(self.vocabulary.items()):
+            values = features[name].cat
+            codes[:, position] = pd.Index(known).get_indexer(values.categories)[values.codes]
+        return features[self.numbers].to_numpy(np.float64, copy=True), codes
+
+
+def as_text(value: object) -> str:
+    """A cell as its author would write it: 1, not 1.0."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def as_category(values: pd.Series) -> pd.Series:
+    codes, levels = pd.factorize(values)
+    # Code -1, for a missing value, picks the last name.
+    names, merged = np.unique(np.array([*map(as_text, levels), BLANK], object), return_inverse=True)
+    return pd.Series(pd.Categorical.from_codes(merged[codes], names), values.index)
+
+
+def as_features(frame: pd.DataFrame) -> pd.DataFrame:
+    """Numeric columns as float64, and the others as categories."""
+    numeric = pd.api.types.is_numeric_dtype
+    columns = {str(name): cells.astype(float) if numeric(cells) else as_category(cells) for name, cells in frame.items()}
+    return pd.DataFrame(columns)
+
+
+@dataclass
+class Table:
+    features: pd.DataFrame  # float64 and category columns
+    target: np.ndarray  # indices into `classes`, or numbers
+    target_name: str
+    classes: list[str] | None
+    columns: list[Column]
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def build(
+        cls, features: pd.DataFrame, target: pd.Series, task: Task, columns: list[Column] | None = None
+    ) -> Self:
+        """From typed features and a target without gaps. Classes are sorted."""
+        name = str(target.name)
+        if features.shape[1] == 0:
+            raise UserError(f"no column is left to predict {name!r} from.")
+        limits.check("columns", features.shape[1])
+        features = as_features(features).reset_index(drop=True)
+        if columns is None:
+            columns = [Column(c, "number" if features[c].dtype == float else "category") for c in features]
+        if task == "regression":
+            return cls(features, target.to_numpy(float), name, None, columns)
+        codes, levels = pd.factorize(target, sort=True)
+        if len(levels) < 2:
+            raise UserError(f"the target {name!r} has only one class, so there is nothing to predict.")
+        limits.check("classes", len(levels), f" in {name!r}")
+        return cls(features, codes.astype(np.int64), name, [as_text(level) for level in levels], columns)
+
+    @cached_property
+    def row_hashes(self) -> np.ndarray:
+        """Equal for rows that agree in every feature and the target."""
+        features = pd.util.hash_pandas_object(self.features, index=False).to_numpy()
+        return features * np.uint64(1_000_003) + pd.util.hash_array(self.target)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((list(self.features), self.target_name, self.classes)).encode())
+        for values in (self.row_hashes, self.groups, self.times):
+            if values is not None:
+                digest.update(values.tobytes())
+        return digest.hexdigest()[:16]

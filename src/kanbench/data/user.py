@@ -1,0 +1,69 @@
+"""DataModules for tables whose columns are not known in advance."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kanbench import UserError
+from kanbench.data import sources
+from kanbench.data.base import TableModule
+from kanbench.data.files.infer import read_table
+from kanbench.data.files.options import ReadOptions
+from kanbench.data.table import Table
+
+
+@dataclass(kw_only=True, eq=False)
+class _Inferred(ReadOptions, TableModule):
+    def _load(self, path: Path, target: str) -> Table:
+        options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
+        return read_table(path, target, options, self.drop or [], self.group_by, self.order_by, self.drop_incomplete)
+
+
+@dataclass(kw_only=True, eq=False)
+class File(_Inferred):
+    """A CSV, TSV, Parquet or xlsx file.
+
+    Args:
+        path: The file.
+        target: The column to predict.
+    """
+
+    path: str
+    target: str
+
+    @property
+    def dataset(self) -> str:
+        return Path(self.path.removesuffix(".gz")).stem
+
+    def load(self) -> Table:
+        return self._load(Path(self.path).expanduser(), self.target)
+
+
+@dataclass(kw_only=True, eq=False)
+class UCI(_Inferred):
+    """Any data set that `ucimlrepo` serves, stored as its features and then its target.
+
+    Args:
+        id: The number in the data set's address at UCI.
+        target: The column to predict, by default UCI's first target.
+    """
+
+    id: int
+    target: str | None = None
+
+    @property
+    def dataset(self) -> str:
+        return f"uci_{self.id}" + ("_" + "".join(filter(str.isalnum, self.target)) if self.target else "")
+
+    def _arrange(self, frame: pd.DataFrame, variables: Any) -> pd.DataFrame:
+        roles = dict(zip(variables["name"], variables["role"]))
+        target = self.target or next((name for name in frame if roles.get(name) == "Target"), None)
+        if target not in frame:
+            raise UserError(f"set `target` to a column of UCI id {self.id}: {', '.join(frame)}.")
+        return frame[[*(name for name in frame if roles.get(name, "Feature") == "Feature" and name != target), target]]
+
+    def load(self) -> Table:
+        path = sources.find(self.dataset) or sources.download(self.dataset, self.id, None, self._arrange)
+        return self._load(path, self.target or pd.read_csv(path, nrows=0).columns[-1])

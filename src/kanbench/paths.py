@@ -1,0 +1,39 @@
+"""Where shipped configs live, and how files are written."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kanbench import UserError
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries a copy of the checkout's configs/.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+
+
+def find_config(name: str | Path, beside: Path = Path()) -> Path:
+    """A file of that name, or else a shipped config: `configs/spam.yaml`, `spam.yaml` or `spam`."""
+    shipped = CONFIGS / Path(name).as_posix().removeprefix("configs/")
+    for path in (beside / name, shipped, Path(f"{shipped}.yaml")):
+        if path.exists() and not path.is_dir():
+            return path
+    known = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.yaml")))
+    raise UserError(f"there is no config file {name}. The shipped data sets are: {known}.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Results, statistics, figures and pages. Nothing here imports torch."""

@@ -1,0 +1,48 @@
+"""The format of result.json and results.csv."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from kanbench import UserError
+from kanbench.paths import write_text
+
+FORMAT_VERSION = 1
+CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "fpr", "fnr", "auroc")
+REGRESSION = ("rmse", "mae", "r2")
+KEYS = (
+    *("format_version", "dataset", "model", "width", "seed", "fold", "split_seed"),
+    *("parameters", "flops_per_row", "epoch_seconds", "train_seconds"),
+    *(f"{part}_{metric}" for part in ("val", "test") for metric in CLASSIFICATION + REGRESSION),
+)
+
+
+def check_version(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(f"{what} has format version {version}, which needs a newer kanbench.")
+
+
+def complete(fields: dict[str, Any]) -> dict[str, Any]:
+    """A result with every fixed key, None where one does not apply."""
+    return dict.fromkeys(KEYS) | fields | {"format_version": FORMAT_VERSION}
+
+
+def write_result(folder: Path, result: dict[str, Any]) -> None:
+    write_text(folder / "result.json", json.dumps(result, indent=1, allow_nan=False) + "\n")
+
+
+def format_scores(result: dict[str, Any]) -> str:
+    def cell(key: str) -> str:
+        value = result.get(key)
+        return "" if value is None else f"{value:.5g}" if key.endswith(REGRESSION) else f"{value:.4f}"
+
+    rows = [(metric, cell(f"val_{metric}"), cell(f"test_{metric}")) for metric in CLASSIFICATION + REGRESSION]
+    shown = [("", "validation", "test"), *(row for row in rows if any(row[1:]))]
+    return "\n".join(f"{name:<18}{val:>11}{test:>11}" for name, val, test in shown)
+
+
+def spreadsheet_text(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+    return f"'{value}" if risky and not re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", value) else value

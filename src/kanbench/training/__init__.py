@@ -1,0 +1,1 @@
+"""The one way to train a network, and the files that a run leaves."""
