@@ -17,8 +17,9 @@ class Encoder(nn.Module):
     """
 
     fill: Tensor  # [numbers] what replaces a missing value
-    knots: Tensor  # [numbers, points] and
-    levels: Tensor  # [numbers, points]: a piecewise linear map, if points > 0
+    source: Tensor  # [scaled] the number behind each scaled input
+    knots: Tensor  # [scaled, points] and
+    levels: Tensor  # [scaled, points]: a piecewise linear map, if points > 0
     mean: Tensor  # [numbers]
     scale: Tensor  # [numbers]
     flagged: Tensor  # [flags] which numbers get a flag
@@ -34,10 +35,10 @@ class Encoder(nn.Module):
 
     @property
     def width(self) -> int:
-        return len(self.fill) + len(self.flagged) + len(self.hot_code)
+        return len(self.source) + len(self.flagged) + len(self.hot_code)
 
     def _interpolate(self, x: Tensor) -> Tensor:
-        x = x.T.clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
+        x = x.T[self.source].clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
         if torch.compiler.is_exporting():  # ONNX has no binary search
             right = (x.unsqueeze(-1) > self.knots.unsqueeze(1)).sum(-1)
         else:

@@ -13,28 +13,57 @@ from kanbench.data.encoder import Encoder
 from kanbench.data.table import Schema, Table
 
 Scaling = Literal["standard", "quantile"]
-QUANTILE_POINTS = 128
+QUANTILE_POINTS = 256
+SMOOTH_DEGREE = 8
+PRIOR_ROWS = 5  # shrinks a rare value's mean towards the smooth trend
 
 
 def quantile_map(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots and levels of a rising map onto [-1, 1].
 
-    It averages a value's rank among the rows, its rank among the distinct values, and its place in
+    It blends a value's rank among the rows, its rank among the distinct values, and its place in
     the range. Rank alone would squeeze a mostly-zero column, or a long tail, into one spline interval.
     """
     values, counts = np.unique(column, return_counts=True)
     if len(values) == 1:
         return np.repeat(values, QUANTILE_POINTS), np.zeros(QUANTILE_POINTS)
     views = (np.cumsum(counts) - counts / 2, np.arange(len(values)), values)
-    import os
-    W = eval(os.environ.get("QW", "(1,1,1)"))
-    levels = sum(w * (view - view[0]) / (view[-1] - view[0]) for w, view in zip(W, views)) * 2 / sum(W) - 1
+    levels = np.average([np.interp(view, view[[0, -1]], [-1, 1]) for view in views], axis=0, weights=(4, 4, 1))
     if len(values) <= QUANTILE_POINTS:
         kept = np.arange(QUANTILE_POINTS)
     else:
         kept = np.searchsorted(levels, np.linspace(-1, 1, QUANTILE_POINTS))
     kept = kept.clip(max=len(values) - 1)
-    return values[kept], np.asarray(levels)[kept]
+    return values[kept], levels[kept]
+
+
+def value_lookup(column: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Knots and levels that give each repeated value its mean target, if no smooth curve could.
+
+    Amounts, tariffs and codes often act value by value. A grid fine enough for them overfits every other column.
+    """
+    values, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+    spare = len(values) - SMOOTH_DEGREE - 1
+    if not (spare > SMOOTH_DEGREE and len(values) <= min(QUANTILE_POINTS, len(column) / 10)):
+        return None
+    means, ranks = np.bincount(which, target) / counts, np.arange(len(values))
+    trend = np.polynomial.Chebyshev.fit(ranks, means, SMOOTH_DEGREE, w=np.sqrt(counts))(ranks)
+    # An F test of the trend's lack of fit, with the whole variance as a cautious measure of the noise.
+    if counts @ (means - trend) ** 2 / spare <= 3 * target.var():
+        return None
+    levels = (counts * means + PRIOR_ROWS * trend.clip(means.min(), means.max())) / (counts + PRIOR_ROWS)
+    kept = np.arange(QUANTILE_POINTS).clip(max=len(values) - 1)
+    return values[kept], np.interp(levels, [levels.min(), levels.max()], [-1, 1])[kept]
+
+
+def _maps(table: Table, rows: np.ndarray, numbers: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """(column, knots, levels): a quantile map for each number, then the lookups that some deserve."""
+    maps = [(index, *quantile_map(column)) for index, column in enumerate(numbers.T)]
+    # A mean of many classes means nothing, and rows of one group are not the independent evidence that the test needs.
+    if len(table.classes or ()) <= 2 and table.groups is None and table.times is None:
+        lookups = (value_lookup(column, table.target[rows].astype(float)) for column in numbers.T)
+        maps += [(index, *lookup) for index, lookup in enumerate(lookups) if lookup]
+    return maps
 
 
 def _vocabulary(table: Table, rows: np.ndarray, most: int) -> dict[str, list[str]]:
@@ -64,15 +93,17 @@ def fit_encoder(
     fill = train.median().fillna(0)
     numbers = train.fillna(fill).to_numpy(float)
     mean, scale = np.zeros(len(names)), np.ones(len(names))
+    source = np.arange(len(names))
     knots = levels = np.zeros((len(names), 0))
     if names and scaling == "quantile":
-        knots, levels = map(np.array, zip(*map(quantile_map, numbers.T)))
+        source, knots, levels = map(np.array, zip(*_maps(table, rows, numbers)))
     elif names:
         scaler, chosen = StandardScaler().fit(numbers), np.isin(names, names if scale_only is None else scale_only)
         mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
     target = StandardScaler().fit([[-1], [1]] if table.classes else table.target[rows, None])
     state = {
         "fill": fill.to_numpy(float),
+        "source": source,
         "knots": knots,
         "levels": levels,
         "mean": mean,

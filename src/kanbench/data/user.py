@@ -26,7 +26,7 @@ class File(_Inferred):
     """A CSV, TSV, Parquet or xlsx file.
 
     Args:
-        path: The file.
+        path: The file. A relative path that does not exist is looked for in the data folder.
         target: The column to predict.
     """
 
@@ -38,7 +38,9 @@ class File(_Inferred):
         return Path(self.path.removesuffix(".gz")).stem
 
     def load(self) -> Table:
-        return self._load(Path(self.path).expanduser(), self.target)
+        path = Path(self.path).expanduser()
+        stored = sources.data_folders()[0] / path
+        return self._load(stored if stored.exists() and not path.exists() else path, self.target)
 
 
 @dataclass(kw_only=True, eq=False)

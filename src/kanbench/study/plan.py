@@ -67,7 +67,9 @@ class _DatasetPlanner:
 
     def _parse(self, model: str) -> KanbenchCLI:
         settings = QUIET | {key: value for layer in self.layers[model] for key, value in layer.set.items()}
-        args = [f"--config={path}" for layer in self.layers[model] for path in layer.configs]
+        sweep, dataset, spec = self.layers[model]
+        # The data set's config comes first, since it names the class whose options the others set.
+        args = [f"--config={path}" for layer in (dataset, sweep, spec) for path in layer.configs]
         args += [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
         return KanbenchCLI("fit", args)
 

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import shutil
+import sys
 import threading
 import time
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from joblib.externals.loky import process_executor
 
 from kanbench import UserError
 from kanbench.paths import write_text
@@ -32,6 +34,8 @@ def start(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    # loky takes a worker that has grown by 300 MB for leaking, and restarts it. Ours grows by the tables it keeps.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     gc.disable()
     import kanbench.training.cli  # noqa: F401
 

@@ -63,12 +63,12 @@ class EpochTimer(Measurement):
 
 
 class FlopCounter(Measurement):
-    """FLOPs per row of the trained network: counted, and from the hardware where PAPI can read it."""
+    """FLOPs per row of the network under test: counted, and from the hardware where PAPI can read it."""
 
     def __init__(self) -> None:
         self._results: dict[str, Any] = {}
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
         network = pl_module.network
         batch = pl_module.data.prepared.tensors["train"][0][:512].to(next(network.parameters()))
         measured, reason = hardware_flops_per_row(network, batch)

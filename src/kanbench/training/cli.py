@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -70,7 +71,7 @@ class KanbenchCLI(LightningCLI):
                 TabularModule,
                 TableModule,
                 subclass_mode_data=True,
-                args=[command, *args] if isinstance(args, list) else {"subcommand": command, command: args},
+                args=[command, *args] if isinstance(args, list) else {"subcommand": command, command: deepcopy(args)},
                 seed_everything_default=0,
                 trainer_defaults=TRAINER_DEFAULTS,
                 parser_kwargs={"prog": "kanbench", "exit_on_error": False, command: {"exit_on_error": False}},

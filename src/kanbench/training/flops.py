@@ -55,9 +55,9 @@ def flops_per_row(network: nn.Module, inputs: int) -> int:
     like = next(network.parameters())
 
     def count(rows: int) -> int:
-        batch = like.new_zeros(rows, inputs)
-        with torch.compiler.set_stance("force_eager"), _Counter() as counter:
-            network(batch)
+        # In inference mode, operations such as `linear` would reach the counter whole, and go uncounted.
+        with torch.inference_mode(False), torch.compiler.set_stance("force_eager"), _Counter() as counter:
+            network(like.new_zeros(rows, inputs))
         return counter.total
 
     return _in_eval_mode(network, lambda: count(3) - count(2))

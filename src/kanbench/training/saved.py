@@ -17,6 +17,7 @@ from kanbench import UserError
 from kanbench.data.encoder import Encoder
 from kanbench.data.table import Schema
 from kanbench.nn.edges import EdgeNetwork
+from kanbench.paths import replacing, write_text
 from kanbench.reporting.results import check_version
 
 FINAL_CHECKPOINT = Path("checkpoints/final.ckpt")
@@ -106,6 +107,17 @@ class Run:
     identity: dict[str, str]
     trusted: Sequence[str] = ()
 
+    def save(self, folder: Path | str) -> None:
+        """Store the network as it is now, after editing, in a new folder that `load_run` and the commands open."""
+        target = Path(folder) / FINAL_CHECKPOINT
+        if target.exists():
+            raise UserError(f"{folder} already holds a run.")
+        original = read_checkpoint(self.folder / FINAL_CHECKPOINT)
+        kept = {key: original[key] for key in ("kanbench", "pytorch-lightning_version", "epoch", "global_step")}
+        write_text(Path(folder) / "config.yaml", yaml.safe_dump(self.config, sort_keys=False))
+        with replacing(target) as partial:
+            torch.save(kept | {"state_dict": self.predictor.network.state_dict(prefix="network.")}, partial)
+
     def data(self, path: Path | str | None = None) -> Any:
         """The run's DataModule. `path` says where its file is now, if it has moved."""
         from kanbench.data.base import TableModule
@@ -113,9 +125,10 @@ class Run:
         data = build_trusted(self.config["data"], TableModule, self.trusted)
         if path is not None:
             data.path = str(path)
-        if hasattr(data, "path") and not Path(data.path).expanduser().is_file():
-            raise UserError(f"this needs the training table, {data.path}. If it has moved, say where with --data.")
-        data.adopt(self.predictor.schema, self.predictor.encoder, self.identity)
+        try:
+            data.adopt(self.predictor.schema, self.predictor.encoder, self.identity)
+        except UserError as error:
+            raise UserError(f"{error}\nThis needs the training table. If its file has moved, name it with --data.") from error
         return data
 
 

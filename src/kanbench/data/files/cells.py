@@ -131,6 +131,8 @@ def _read_parquet(raw: bytes) -> tuple[pa.Table, list[str], bool]:
 
 
 def _read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise UserError("there is no such file.")
     limits.check("unpacked bytes", path.stat().st_size)
     raw = path.read_bytes()
     if not raw.startswith(b"\x1f\x8b"):

@@ -1,0 +1,18 @@
+# kanbench fit --config configs/gamma.yaml --config configs/recipes/strong.yaml
+# The recipe behind compare and the estimators. It is the same for every table.
+data:
+  init_args:
+    scaling: quantile
+    min_batches: 32
+model:
+  hidden: [32]
+  optimizer:
+    class_path: kanbench.training.optim.AdamW
+    init_args: {lr: 0.03, weight_decay: 0.15}
+  lr_scheduler:
+    class_path: torch.optim.lr_scheduler.CosineAnnealingLR
+    init_args: {T_max: 40}
+trainer:
+  max_epochs: 40
+  callbacks:
+    - class_path: kanbench.training.callbacks.KeepBest

@@ -1,0 +1,1 @@
+"""Looking inside a trained KAN, editing it, and reading off a formula."""

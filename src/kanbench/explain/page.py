@@ -1,0 +1,67 @@
+"""`explain`: one page on what a KAN learned."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from kanbench.explain import plots
+from kanbench.explain.diagram import network_figure
+from kanbench.explain.formula import find_formula
+from kanbench.explain.grids import outside_grid
+from kanbench.explain.inspection import Inspection
+from kanbench.explain.pruning import count_edges
+from kanbench.paths import write_text
+from kanbench.reporting.page import embedded, write_page
+from kanbench.reporting.tables import HEADINGS
+from kanbench.training.saved import Run, load_run
+
+
+def _findings(inspection: Inspection) -> list[str]:
+    table = inspection.importance
+    leaders = ", ".join(f"{name} ({share:.0%})" for name, share in table.importance.iloc[:3].items())
+    found = [f"To predict {inspection.schema.target}, this model relies most on {leaders}."]
+    if len(table) > 2 and table.nunique().min() > 1:
+        agreement = table.corr("spearman").iloc[0, 1]
+        judgement = "agrees" if agreement >= 0.7 else "agrees only loosely, as happens when columns overlap"
+        found.append(f"Permutation importance {judgement}: the rank correlation over {len(table)} columns is {agreement:.2f}.")
+    if inspection.additive:
+        return [*found, "The model has no hidden layer, so the curves below are its exact effects, and they add up."]
+    return [*found, "The model has a hidden layer, so columns interact, and the effects below are averages."]
+
+
+def explain(
+    run: Run | Path | str,
+    out: Path | str | None = None,
+    formula: bool = False,
+    data: Path | str | None = None,
+    trust: Sequence[str] = (),
+) -> Path:
+    """Write explain.html to `out`, by default the run's folder, and return the page's path."""
+    run = run if isinstance(run, Run) else load_run(run, trust)
+    inspection, folder = Inspection(run, data), Path(out or run.folder)
+    shares = outside_grid(inspection.network, inspection.inputs)
+    outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
+    found, scores = find_formula(inspection) if formula else None, []
+    if found:
+        write_text(folder / "formula.txt", "\n".join([found.text, "", *map(str, found.variables), ""]))
+        write_text(folder / "formula.tex", found.latex + "\n")
+        for name in ("accuracy", "auroc", "rmse", "r2"):
+            if found.scores.get(name) is not None:
+                both = (f"{source[name]:.4g}" for source in (found.scores, found.network_scores))
+                scores.append((HEADINGS.get(name, name.capitalize()), *both))
+    return write_page(
+        "explain.html",
+        folder / "explain.html",
+        title=f"What the KAN learned on {inspection.data.dataset}",
+        verdict=_findings(inspection),
+        additive=inspection.additive,
+        importance=embedded(plots.importance_figure(inspection)),
+        effects=embedded(plots.effects_figure(inspection)),
+        edges=None if inspection.additive else embedded(plots.edges_figure(inspection)),
+        network=embedded(network_figure(inspection)),
+        edge_count=count_edges(inspection.network),
+        outside=pd.DataFrame(outside, columns=["Layer", "Outside the range", "Beyond the outer knots"]),
+        formula=found,
+        scores=pd.DataFrame(scores, columns=["On the test rows", "Formula", "Network"]),
+    )

@@ -1,0 +1,54 @@
+"""How much each edge matters, and how well a network does."""
+
+import torch
+from torch import Tensor, nn
+
+from kanbench import UserError
+from kanbench.nn.edges import EdgeNetwork
+
+Rows = tuple[Tensor, Tensor]  # inputs and target
+MOST_VALUES = 20_000_000
+
+
+def require_kan(network: nn.Module) -> EdgeNetwork:
+    if not isinstance(network, EdgeNetwork):
+        raise UserError(f"this needs a KAN, with functions on its edges, but the backbone is {type(network).__name__}.")
+    return network
+
+
+def sample_rows(network: EdgeNetwork, rows: int, most: int = 4_000) -> Tensor:
+    """A fixed random choice of row numbers, few enough that every edge's values fit in memory."""
+    largest = max(parameter.shape[:2].numel() for parameter in network.parameters())
+    return torch.randperm(rows, generator=torch.Generator().manual_seed(0))[: min(most, max(64, MOST_VALUES // largest))]
+
+
+@torch.no_grad()
+def edge_strengths(network: EdgeNetwork, inputs: Tensor) -> list[Tensor]:
+    """For each edge layer, `[out, in]` shares that sum to 1.
+
+    A node's share is divided among its incoming edges by how much each varies over the data. An edge
+    that is large but feeds a node that nothing uses is therefore weak.
+    """
+    strengths: list[Tensor] = []
+    for layer, x in reversed(network.trace(inputs[sample_rows(network, len(inputs))])):
+        spread = layer.edges(x).std(0, correction=0)
+        nodes = strengths[0].sum(0) if strengths else spread.sum(1)
+        shares = nodes[:, None] * spread / spread.sum(1, keepdim=True).clamp(min=1e-12)
+        strengths.insert(0, shares / shares.sum().clamp(min=1e-12))
+    return strengths
+
+
+@torch.no_grad()
+def merit(network: nn.Module, rows: Rows) -> float:
+    """Accuracy or, for regression, minus the RMSE in standard deviations of the target."""
+    inputs, target = rows
+    training, like = network.training, next(network.parameters())
+    outputs = torch.cat([network.eval()(part.to(like)) for part in inputs.split(4096)]).to(target.device)
+    network.train(training)
+    if target.is_floating_point():
+        return -float((outputs[:, 0] - target).square().mean().sqrt())
+    return float((outputs.argmax(1) == target).double().mean())
+
+
+def snapshot(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value.clone() for name, value in network.state_dict().items()}

@@ -1,0 +1,33 @@
+"""Scores the rows of a file."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+from kanbench.data.files.infer import read_features
+from kanbench.data.files.options import ReadOptions
+from kanbench.paths import replacing
+from kanbench.reporting.results import spreadsheet_text
+from kanbench.training.saved import Predictor
+
+ROWS_PER_CHUNK = 100_000
+
+
+def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptions) -> list[str]:
+    """Write a row of predictions for each row of the file, and return what the user should know."""
+    schema = predictor.schema
+    features = read_features(path, schema, options)
+    labels = pa.array([spreadsheet_text(label) for label in schema.classes or ()])
+    with replacing(out) as partial, partial.open("wb") as stream:
+        for start in range(0, len(features), ROWS_PER_CHUNK):
+            answers = predictor.predict(features.iloc[start : start + ROWS_PER_CHUNK])
+            columns = {"prediction": labels.take(answers.argmax(1)) if schema.classes else answers[:, 0]}
+            for label, probabilities in zip(schema.classes or (), answers.T):
+                columns[f"probability_{label}"] = probabilities.astype("float32")
+            pyarrow.csv.write_csv(pa.table(columns), stream, pyarrow.csv.WriteOptions(include_header=start == 0))
+    notes = []
+    for name, known in schema.vocabulary.items():
+        if unknown := int((~features[name].isin(known)).sum()):
+            notes.append(f"{name}: {unknown:,} row(s) hold a category that was unseen or rare in training.")
+    return [*notes, f"Wrote {len(features):,} predictions to {out}"]
