@@ -12,7 +12,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from kanbench.data import splits
@@ -135,7 +141,9 @@ class _KANEstimator(BaseEstimator):
         generator = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         seed = int(generator.randint(2**31))
         data = _AllRows(**_RECIPE["data"]["init_args"], val_fraction=self.validation_fraction, split_seed=seed)
-        data.table = Table.build(features, pd.Series(target, name="y"), "classification" if is_classifier(self) else "regression")
+        data.table = Table.build(
+            features, pd.Series(target, name="y"), "classification" if is_classifier(self) else "regression"
+        )
         module = TabularModule(
             partial(KAN, grid_size=self.grid_size),
             self.hidden,

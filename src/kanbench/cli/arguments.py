@@ -22,7 +22,9 @@ def _add_file_options(parser: ArgumentParser) -> None:
     group.add_argument("--encoding", help="a Python codec name")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     group.add_argument("--date-format", help="a strptime format, such as %%d/%%m/%%Y")
-    group.add_argument("--missing", nargs="+", action="extend", metavar="TEXT", help="more spellings of a missing value")
+    group.add_argument(
+        "--missing", nargs="+", action="extend", metavar="TEXT", help="more spellings of a missing value"
+    )
     group.add_argument("--header", action=BooleanOptionalAction, help="whether the first row holds names")
     group.add_argument("--skip-rows", type=int, metavar="N", help="rows above the table")
     group.add_argument("--sheet", help="a workbook's sheet")
@@ -37,7 +39,12 @@ def build_parser() -> ArgumentParser:
         if of_run:
             added.add_argument("run", type=Path, help="a run's folder")
             added.add_argument(
-                "--trust", nargs="+", action="extend", default=[], metavar="MODULE", help="modules that the run may import"
+                "--trust",
+                nargs="+",
+                action="extend",
+                default=[],
+                metavar="MODULE",
+                help="modules that the run may import",
             )
         return added
 
@@ -60,7 +67,12 @@ def build_parser() -> ArgumentParser:
     compare.add_argument("--group-by", metavar="COLUMN", help="keep rows with equal values on one side of each split")
     compare.add_argument("--order-by", metavar="COLUMN", help="train on the past and test on what follows")
     compare.add_argument("--dry-run", action="store_true", help="print what was understood, and stop")
-    uses = {"drop": "leave out", "numeric": "read as numbers", "categorical": "read as categories", "dates": "read as dates"}
+    uses = {
+        "drop": "leave out",
+        "numeric": "read as numbers",
+        "categorical": "read as categories",
+        "dates": "read as dates",
+    }
     for name, use in uses.items():
         compare.add_argument(f"--{name}", nargs="+", action="extend", metavar="COLUMN", help=f"columns to {use}")
     _add_file_options(compare)

@@ -88,7 +88,10 @@ def predict(options: Namespace) -> None:
     from kanbench.training.saved import load_run
 
     run = load_run(options.run, options.trust)
-    print(*predict_file(run.predictor, options.file, options.out, ReadOptions(**_read_options(options))), sep="\n")
+    print(
+        *predict_file(run.predictor, options.file, options.out, ReadOptions(**_read_options(options))),
+        sep="\n",
+    )
 
 
 def explain(options: Namespace) -> None:

@@ -139,7 +139,9 @@ class TableModule(LightningDataModule):
     @cached_property
     def prepared(self) -> Prepared:
         split = self.split_rows()
-        return self._encode(split, *fit_encoder(self.table, split.train, self.scaling, self.scale_only, self.max_categories))
+        return self._encode(
+            split, *fit_encoder(self.table, split.train, self.scaling, self.scale_only, self.max_categories)
+        )
 
     def identity(self) -> dict[str, str]:
         """Hashes of the table and of its training rows."""

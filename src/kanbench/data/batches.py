@@ -16,7 +16,13 @@ class Batches:
     batch_sampler = None  # Lightning looks for it on anything that has a `sampler`
 
     def __init__(
-        self, inputs: Tensor, target: Tensor, size: int, seed: int | None = None, rank: int = 0, world: int = 1
+        self,
+        inputs: Tensor,
+        target: Tensor,
+        size: int,
+        seed: int | None = None,
+        rank: int = 0,
+        world: int = 1,
     ) -> None:
         self.inputs, self.target, self.size = inputs, target, size
         self.seed, self.rank, self.world = seed, rank, world

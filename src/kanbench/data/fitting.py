@@ -98,7 +98,10 @@ def fit_encoder(
     if names and scaling == "quantile":
         source, knots, levels = map(np.array, zip(*_maps(table, rows, numbers)))
     elif names:
-        scaler, chosen = StandardScaler().fit(numbers), np.isin(names, names if scale_only is None else scale_only)
+        scaler, chosen = (
+            StandardScaler().fit(numbers),
+            np.isin(names, names if scale_only is None else scale_only),
+        )
         mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
     target = StandardScaler().fit([[-1], [1]] if table.classes else table.target[rows, None])
     state = {

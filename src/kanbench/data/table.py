@@ -73,7 +73,9 @@ def as_category(values: pd.Series) -> pd.Series:
 def as_features(frame: pd.DataFrame) -> pd.DataFrame:
     """Numeric columns as float64, and the others as categories."""
     numeric = pd.api.types.is_numeric_dtype
-    columns = {str(name): cells.astype(float) if numeric(cells) else as_category(cells) for name, cells in frame.items()}
+    columns = {
+        str(name): cells.astype(float) if numeric(cells) else as_category(cells) for name, cells in frame.items()
+    }
     return pd.DataFrame(columns)
 
 
@@ -89,9 +91,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def build(
-        cls, features: pd.DataFrame, target: pd.Series, task: Task, columns: list[Column] | None = None
-    ) -> Self:
+    def build(cls, features: pd.DataFrame, target: pd.Series, task: Task, columns: list[Column] | None = None) -> Self:
         """From typed features and a target without gaps. Classes are sorted."""
         name = str(target.name)
         if features.shape[1] == 0:

@@ -19,7 +19,10 @@ PENALTY_ROWS = 128  # enough to estimate each edge's size, at a fraction of a ba
 @contextmanager
 def _editing(trainer: Trainer, module: Any) -> Iterator[None]:
     """Point the optimisers at the edited parameters, and forget the momentum of those that changed."""
-    names, before = {parameter: name for name, parameter in module.network.named_parameters()}, snapshot(module.network)
+    names, before = (
+        {parameter: name for name, parameter in module.network.named_parameters()},
+        snapshot(module.network),
+    )
     yield
     current = dict(module.network.named_parameters())
     for optimizer in trainer.optimizers:
@@ -125,7 +128,12 @@ class Pruning(Measurement):
     """
 
     def __init__(
-        self, epoch: int = 5, edges: float = 0.5, nodes: float = 0.0, inputs: float = 0.0, tolerance: float = 0.005
+        self,
+        epoch: int = 5,
+        edges: float = 0.5,
+        nodes: float = 0.0,
+        inputs: float = 0.0,
+        tolerance: float = 0.005,
     ) -> None:
         self.epoch, self.shares, self.tolerance = epoch, (edges, nodes, inputs), tolerance
         self.unpruned: dict[str, Tensor] = {}
@@ -138,7 +146,10 @@ class Pruning(Measurement):
         if trainer.current_epoch == self.epoch:
             network = pl_module.network
             self.unpruned = snapshot(network)
-            self.outcome = {"edges_before": count_edges(network), "merit_before": merit(network, _rows(pl_module, "val"))}
+            self.outcome = {
+                "edges_before": count_edges(network),
+                "merit_before": merit(network, _rows(pl_module, "val")),
+            }
             with _editing(trainer, pl_module):
                 prune(network, _rows(pl_module, "train")[0], *self.shares)
 

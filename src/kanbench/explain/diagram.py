@@ -34,11 +34,16 @@ def strong_edges(inspection: Inspection) -> list[list[Edge]]:
     features = inspection.input_features[network.select(torch.arange(len(inspection.input_features))).numpy()]
     wanted = list(range(trace[-1][0].out_features))
     for depth, (layer, x) in reversed(list(enumerate(trace))):
-        shares, sources = inspection.strengths[depth], [f"node {node + 1}" for node in range(layer.in_features)]
+        shares, sources = (
+            inspection.strengths[depth],
+            [f"node {node + 1}" for node in range(layer.in_features)],
+        )
         if depth == 0:  # a category's one-hot inputs are drawn as one
             sources, edges = list(dict.fromkeys(features)), layer.edges(x)
             edges -= edges.mean(0)
-            spread = torch.stack([edges[..., torch.tensor(features == name)].sum(-1).abs().mean(0) for name in sources], 1)
+            spread = torch.stack(
+                [edges[..., torch.tensor(features == name)].sum(-1).abs().mean(0) for name in sources], 1
+            )
             shares = shares.sum(1, keepdim=True) * spread / spread.sum(1, keepdim=True).clamp(min=1e-12)
         targets = [f"node {node + 1}" for node in range(layer.out_features)]
         if depth == len(network.layers) - 1:
@@ -54,7 +59,10 @@ def strong_edges(inspection: Inspection) -> list[list[Edge]]:
                 at, values = curve.at, curve.values[:, o]
             else:
                 grid = torch.linspace(*x[:, i].quantile(torch.tensor([0.01, 0.99])).tolist(), 50)
-                at, values = grid.numpy(), layer.edges(grid[:, None].expand(-1, layer.in_features))[:, o, i].numpy()
+                at, values = (
+                    grid.numpy(),
+                    layer.edges(grid[:, None].expand(-1, layer.in_features))[:, o, i].numpy(),
+                )
             found.append(Edge(sources[i], targets[o], float(shares[o, i]), at, values))
         layers.insert(0, found)
         wanted = sorted({i for _, i in chosen})
@@ -90,7 +98,9 @@ def network_figure(inspection: Inspection) -> Figure:
     layers = strong_edges(inspection)
     heights = [_spaced(list(dict.fromkeys(edge.target for edge in layers[-1])))]
     for edges in reversed(layers):  # put each node near those that it feeds
-        pulls = {edge.source: np.mean([heights[0][e.target] for e in edges if e.source == edge.source]) for edge in edges}
+        pulls = {
+            edge.source: np.mean([heights[0][e.target] for e in edges if e.source == edge.source]) for edge in edges
+        }
         heights.insert(0, _spaced(sorted(pulls, key=lambda name: -pulls[name])))
     with style():
         figure = Figure((2.8 + 3.6 * len(layers), 1 + 0.46 * max(map(len, layers))))
@@ -107,6 +117,11 @@ def network_figure(inspection: Inspection) -> Figure:
         for depth, column in enumerate(heights):
             side = "right" if depth == 0 else "left" if depth == len(layers) else "center"
             for name, y in column.items():
-                frame = {"boxstyle": "round,pad=0.35", "facecolor": "#f0f6fb", "edgecolor": COLOURS[0], "linewidth": 0.8}
+                frame = {
+                    "boxstyle": "round,pad=0.35",
+                    "facecolor": "#f0f6fb",
+                    "edgecolor": COLOURS[0],
+                    "linewidth": 0.8,
+                }
                 axes.text(depth, y, short(name, 14 if side == "left" else 24), ha=side, va="center", bbox=frame)
     return figure

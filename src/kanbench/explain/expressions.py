@@ -73,9 +73,13 @@ class Sum:
 
     def symbolic(self, variables: list[Any]) -> Any:
         def factor(f: Call | int) -> Any:
-            return FUNCTIONS[f.function].symbolic(f.argument.symbolic(variables)) if isinstance(f, Call) else variables[f]
+            return (
+                FUNCTIONS[f.function].symbolic(f.argument.symbolic(variables)) if isinstance(f, Call) else variables[f]
+            )
 
-        return sympy.Add(float(self.constant), *(sympy.Mul(float(t.constant), *map(factor, t.factors)) for t in self.terms))
+        return sympy.Add(
+            float(self.constant), *(sympy.Mul(float(t.constant), *map(factor, t.factors)) for t in self.terms)
+        )
 
 
 def evaluate(formula: Sum, z: Array, seen: dict[Any, Array] | None = None) -> Array:

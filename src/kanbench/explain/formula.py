@@ -23,7 +23,22 @@ MOST_VARIABLES = 16
 SEARCH_ROWS = 2_500
 WORK = 160_000  # a few seconds
 LOGIT_SLACK = 0.03  # squared error in a logit that is worth giving up for a shorter formula
-_RESERVED = {"sin", "cos", "exp", "tanh", "log", "sqrt", "Abs", "abs", "pi", "E", "e", "Float", "Integer", "Symbol"}
+_RESERVED = {
+    "sin",
+    "cos",
+    "exp",
+    "tanh",
+    "log",
+    "sqrt",
+    "Abs",
+    "abs",
+    "pi",
+    "E",
+    "e",
+    "Float",
+    "Integer",
+    "Symbol",
+}
 
 
 @dataclass
@@ -68,7 +83,10 @@ class Formula:
         symbols, values = [v.symbol for v in self.variables], [v.values(features) for v in self.variables]
         parsed = (sympy.parse_expr(_printed(e), {s.name: s for s in symbols}) for e in self.expressions.values())
         with np.errstate(all="ignore"):
-            return np.stack([sympy.lambdify([symbols], e, dummify=True)(values) + np.zeros(len(features)) for e in parsed], 1)
+            return np.stack(
+                [sympy.lambdify([symbols], e, dummify=True)(values) + np.zeros(len(features)) for e in parsed],
+                1,
+            )
 
 
 def _printed(expression: Any) -> str:
@@ -93,14 +111,25 @@ def _identifier(name: str, taken: set[str]) -> str:
 def _variables(inspection: Inspection) -> list[Variable]:
     """The numbers and categories that the network relies on most."""
     schema, taken, ranked = inspection.schema, set[str](), []
-    importance = {f: inspection.importance.importance[column.name] for column in schema.columns for f in column.features}
+    importance = {
+        f: inspection.importance.importance[column.name] for column in schema.columns for f in column.features
+    }
     for feature in inspection.main_features(4 * MOST_VARIABLES):
         if feature in schema.vocabulary:
             curve = inspection.effect(feature)
             pull = np.abs(curve.values - curve.values[0]).max(1) * np.sqrt(curve.data)  # against the commonest
-            ranked += [(importance[feature] * p / pull.max(), feature, name, 0.0) for name, p in zip(curve.at, pull) if p]
+            ranked += [
+                (importance[feature] * p / pull.max(), feature, name, 0.0) for name, p in zip(curve.at, pull) if p
+            ]
         else:
-            ranked.append((importance[feature], feature, None, float(inspection.encoder.fill[schema.numbers.index(feature)])))
+            ranked.append(
+                (
+                    importance[feature],
+                    feature,
+                    None,
+                    float(inspection.encoder.fill[schema.numbers.index(feature)]),
+                )
+            )
     variables = []
     for _, feature, category, fill in sorted(ranked, key=lambda entry: -entry[0])[:MOST_VARIABLES]:
         name = _identifier(feature if category is None else f"{feature} is {category}", taken)
@@ -108,7 +137,14 @@ def _variables(inspection: Inspection) -> list[Variable]:
     return variables
 
 
-def _fit(variables: list[Variable], rows: pd.DataFrame, target: np.ndarray, weight: np.ndarray, work: int, slack: float) -> Any:
+def _fit(
+    variables: list[Variable],
+    rows: pd.DataFrame,
+    target: np.ndarray,
+    weight: np.ndarray,
+    work: int,
+    slack: float,
+) -> Any:
     """The first rows fit the constants, and the others choose among the formulas."""
     raw = np.array([variable.values(rows) for variable in variables]).reshape(len(variables), len(rows))
     mean, spread = raw.mean(1), np.where(raw.std(1) > 0, raw.std(1), 1)
@@ -116,11 +152,15 @@ def _fit(variables: list[Variable], rows: pd.DataFrame, target: np.ndarray, weig
     if not variables:
         return sympy.Float(centre, 4)
     cut = min(SEARCH_ROWS, len(rows) * 4 // 5)
-    fitting, checking = (Problem(z[:, p].copy(), (target[p] - centre) / scale, weight[p]) for p in (slice(cut), slice(cut, None)))
+    fitting, checking = (
+        Problem(z[:, p].copy(), (target[p] - centre) / scale, weight[p]) for p in (slice(cut), slice(cut, None))
+    )
     # Products help with interactions, but can also imitate the one right function so well that it is never tried.
     history = [*Search(fitting, products=False).run(work // 3), *Search(fitting, products=True).run(work)]
     losses = [checking.loss(formula) for formula in history]
-    good_enough = [formula for formula, loss in zip(history, losses) if loss <= 1.03 * min(losses) + slack / scale**2 + EXACT]
+    good_enough = [
+        formula for formula, loss in zip(history, losses) if loss <= 1.03 * min(losses) + slack / scale**2 + EXACT
+    ]
     best = min(good_enough, key=lambda formula: len(list(formula.parts())))
     Problem(z, (target - centre) / scale, weight).fit(best, 30)
     symbols = [variable.symbol for variable in variables]
@@ -143,7 +183,10 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     chosen = np.random.default_rng(0).permutation(len(prepared.split.train))[: 4 * SEARCH_ROWS]
     rows, outputs = prepared.split.train[chosen], inspection.network(prepared.tensors["train"][0][chosen])
     if schema.classes:
-        targets, likely = inspection.effect_scale(outputs).double().numpy(), outputs.double().softmax(1).numpy()
+        targets, likely = (
+            inspection.effect_scale(outputs).double().numpy(),
+            outputs.double().softmax(1).numpy(),
+        )
         weights = np.sqrt(likely * (1 - likely) + 0.01)[:, -targets.shape[1] :]  # errors matter most where it is unsure
         names = [f"logit({name})" for name in inspection.output_names]
     else:
@@ -151,7 +194,10 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     variables, work = _variables(inspection), int(effort * WORK / len(names) ** 0.5)
     slack = LOGIT_SLACK if schema.classes else 0.0
     with np.errstate(all="ignore"), threadpool_limits(1):
-        found = [_fit(variables, table.features.iloc[rows], t, w / w.mean(), work, slack) for t, w in zip(targets.T, weights.T)]
+        found = [
+            _fit(variables, table.features.iloc[rows], t, w / w.mean(), work, slack)
+            for t, w in zip(targets.T, weights.T)
+        ]
     used = [variable for variable in variables if any(expression.has(variable.symbol) for expression in found)]
     formula = Formula(dict(zip(names, found)), used, {}, {})
 
@@ -162,5 +208,7 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
         answers = (torch.cat([torch.zeros_like(answers), answers], 1) if len(names) == 1 else answers).softmax(1)
     truth = torch.tensor(table.target[prepared.split.test])
     formula.scores = metrics.score(answers, truth)
-    formula.network_scores = metrics.score(inspection.encoder.answer(inspection.network(prepared.tensors["test"][0])), truth)
+    formula.network_scores = metrics.score(
+        inspection.encoder.answer(inspection.network(prepared.tensors["test"][0])), truth
+    )
     return formula

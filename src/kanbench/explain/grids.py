@@ -68,7 +68,11 @@ def _move_grid(layer: KANLinear, x: Tensor, quantile: float) -> None:
 
 @torch.no_grad()
 def update_grid(
-    network: nn.Module, inputs: Tensor, validation: Rows | None = None, quantile: float = 0.01, tolerance: float = 0.0
+    network: nn.Module,
+    inputs: Tensor,
+    validation: Rows | None = None,
+    quantile: float = 0.01,
+    tolerance: float = 0.0,
 ) -> list[bool]:
     """Move each input's range to the `quantile` and `1 - quantile` of its data, and refit the coefficients.
 

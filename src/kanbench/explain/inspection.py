@@ -42,12 +42,20 @@ class Inspection:
     def input_features(self) -> np.ndarray:
         """The feature behind each of the encoder's outputs."""
         numbers, categories = (np.array(names, object) for names in (self.schema.numbers, list(self.schema.vocabulary)))
-        return np.concatenate([numbers[self.encoder.source.numpy()], numbers[self.encoder.flagged.numpy()], categories[self.encoder.hot_column.numpy()]])
+        return np.concatenate(
+            [
+                numbers[self.encoder.source.numpy()],
+                numbers[self.encoder.flagged.numpy()],
+                categories[self.encoder.hot_column.numpy()],
+            ]
+        )
 
     @cached_property
     def members(self) -> dict[str, Tensor]:
         """For each original column, a mask over the encoder's outputs."""
-        return {column.name: torch.tensor(np.isin(self.input_features, column.features)) for column in self.schema.columns}
+        return {
+            column.name: torch.tensor(np.isin(self.input_features, column.features)) for column in self.schema.columns
+        }
 
     @cached_property
     def strengths(self) -> list[Tensor]:
@@ -115,15 +123,22 @@ class Inspection:
             if len(at) > CURVE_POINTS:
                 ranks = np.quantile(data, np.linspace(0.005, 0.995, CURVE_POINTS // 2))
                 at = np.unique(np.r_[ranks, np.linspace(low, high, CURVE_POINTS // 2)])
-            weights, setting = np.bincount(np.searchsorted((at[1:] + at[:-1]) / 2, data), minlength=len(at)), at
-        encoded = self.encoder.encode(*self.schema.arrays(self.features.iloc[[0] * len(at)].assign(**{feature: setting})))
+            weights, setting = (
+                np.bincount(np.searchsorted((at[1:] + at[:-1]) / 2, data), minlength=len(at)),
+                at,
+            )
+        encoded = self.encoder.encode(
+            *self.schema.arrays(self.features.iloc[[0] * len(at)].assign(**{feature: setting}))
+        )
         mask = torch.tensor(self.input_features == feature)
         values = np.array([read(torch.where(mask, row, self.inputs[:background])).mean(0).numpy() for row in encoded])
         return Curve(feature, at, values - np.average(values, 0, weights), data)
 
     def effect(self, feature: str) -> Curve:
         """Partial dependence on `effect_scale`. Without a hidden layer, it is the feature's exact effect."""
-        return self._curve(feature, lambda x: self.effect_scale(self.network(x)), 1 if self.additive else BACKGROUND_ROWS)
+        return self._curve(
+            feature, lambda x: self.effect_scale(self.network(x)), 1 if self.additive else BACKGROUND_ROWS
+        )
 
     def edge_curves(self, feature: str) -> Curve:
         """What the feature adds to each node of the first layer."""
@@ -133,4 +148,6 @@ class Inspection:
         """The features of the columns that matter, the most important first."""
         importance = self.importance.importance
         columns = {column.name: column for column in self.schema.columns}
-        return [f for name in importance.index[importance >= importance.max() / 200] for f in columns[name].features][:most]
+        return [f for name in importance.index[importance >= importance.max() / 200] for f in columns[name].features][
+            :most
+        ]

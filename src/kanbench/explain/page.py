@@ -24,9 +24,14 @@ def _findings(inspection: Inspection) -> list[str]:
     if len(table) > 2 and table.nunique().min() > 1:
         agreement = table.corr("spearman").iloc[0, 1]
         judgement = "agrees" if agreement >= 0.7 else "agrees only loosely, as happens when columns overlap"
-        found.append(f"Permutation importance {judgement}: the rank correlation over {len(table)} columns is {agreement:.2f}.")
+        found.append(
+            f"Permutation importance {judgement}: the rank correlation over {len(table)} columns is {agreement:.2f}."
+        )
     if inspection.additive:
-        return [*found, "The model has no hidden layer, so the curves below are its exact effects, and they add up."]
+        return [
+            *found,
+            "The model has no hidden layer, so the curves below are its exact effects, and they add up.",
+        ]
     return [*found, "The model has a hidden layer, so columns interact, and the effects below are averages."]
 
 

@@ -26,7 +26,9 @@ def importance_figure(inspection: Inspection, most: int = 15) -> Figure:
         own.barh(range(len(table)), table.importance, color=COLOURS[0])
         own.set_yticks(range(len(table)), map(short, table.index))
         own.set(xlabel="Share of importance", ylim=(len(table) - 0.4, -0.6))
-        own.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1, decimals=0))
+        own.xaxis.set(
+            major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1, decimals=0)
+        )
         check.xaxis.set_major_locator(MaxNLocator(5))
         check.barh(range(len(table)), table.permutation, color=GREY)
         check.set_xlabel("Check: rise in loss when the column is shuffled")
@@ -96,7 +98,9 @@ def _curve_grid(curves: list[Curve], series: dict[int, str], unit: str) -> Figur
 def effects_figure(inspection: Inspection) -> Figure:
     """Each main feature's effect on the prediction, on one scale, over the density of its data."""
     names, classes = inspection.output_names, inspection.schema.classes
-    unit = "Change in " + ("logit" if len(names) > 1 else f"log-odds of {short(names[0], 16)}" if classes else short(names[0]))
+    unit = "Change in " + (
+        "logit" if len(names) > 1 else f"log-odds of {short(names[0], 16)}" if classes else short(names[0])
+    )
     shown = np.argsort(-np.bincount(inspection.data.table.target), kind="stable") if len(names) > 1 else [0]
     series = {int(index): short(names[index], 16) for index in sorted(shown[:MOST_SERIES])}
     return _curve_grid([inspection.effect(name) for name in inspection.main_features(MOST_FEATURES)], series, unit)

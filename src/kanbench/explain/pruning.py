@@ -27,7 +27,9 @@ def _weakest(scores: Tensor, share: float) -> Tensor:
     return scores.argsort(stable=True)[: min(round(share * len(scores)), len(scores) - 1)]
 
 
-def _choose_edges(strengths: list[Tensor], alive: list[Tensor], edges: float, nodes: float, inputs: float) -> list[Tensor]:
+def _choose_edges(
+    strengths: list[Tensor], alive: list[Tensor], edges: float, nodes: float, inputs: float
+) -> list[Tensor]:
     masks = [mask.clone() for mask in alive]
     for depth, (mask, strength) in enumerate(zip(masks, strengths)):
         mask[:, _weakest(strength.sum(0), nodes if depth else inputs)] = False
@@ -59,7 +61,9 @@ def prune(network: nn.Module, data: Tensor, edges: float = 0.5, nodes: float = 0
     kan = require_kan(network)
     layers = [layer for layer in kan.layers if isinstance(layer, EdgeLayer)]
     strengths = edge_strengths(kan, data.to(layers[0].base_weight))
-    alive = [torch.ones_like(s).bool() if layer.edge_mask is None else layer.edge_mask for layer, s in zip(layers, strengths)]
+    alive = [
+        torch.ones_like(s).bool() if layer.edge_mask is None else layer.edge_mask for layer, s in zip(layers, strengths)
+    ]
     masks = _choose_edges(strengths, alive, edges, nodes, inputs)
     first = masks[0].any(0).nonzero()[:, 0]
     kan.kept_inputs = first if kan.kept_inputs is None else kan.kept_inputs[first]

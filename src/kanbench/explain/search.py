@@ -187,7 +187,10 @@ class Search:
         while beam and stalled < 3 and self.problem.work < budget:
             early, grown = len(history) <= BEAM_STEPS, []
             for formula in beam:
-                for option in (*self._additions(formula, 6 if early else 4), *(self._rewrites(formula) if early else ())):
+                for option in (
+                    *self._additions(formula, 6 if early else 4),
+                    *(self._rewrites(formula) if early else ()),
+                ):
                     if option.shape() not in tried:
                         grown.append((self.cost(option, self.problem.fit(option, 8)), option))
             beam, ranked = [], []

@@ -19,7 +19,9 @@ def require_kan(network: nn.Module) -> EdgeNetwork:
 def sample_rows(network: EdgeNetwork, rows: int, most: int = 4_000) -> Tensor:
     """A fixed random choice of row numbers, few enough that every edge's values fit in memory."""
     largest = max(parameter.shape[:2].numel() for parameter in network.parameters())
-    return torch.randperm(rows, generator=torch.Generator().manual_seed(0))[: min(most, max(64, MOST_VALUES // largest))]
+    return torch.randperm(rows, generator=torch.Generator().manual_seed(0))[
+        : min(most, max(64, MOST_VALUES // largest))
+    ]
 
 
 @torch.no_grad()

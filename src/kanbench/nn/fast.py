@@ -41,7 +41,7 @@ def applies(x: Tensor, weight: Tensor) -> bool:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy(force=True)
+    return tensor.contiguous().numpy()  # only called with gradients off
 
 
 @cache
@@ -99,20 +99,20 @@ def _plain_backward(y: Tensor, inputs: tuple[Tensor, ...], upstream: Tensor) -> 
 class _SplineLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plain: Callable[..., Tensor], degree: int, grid: Tensor, *tensors: Tensor) -> Tensor:
-        ctx.save_for_backward(grid, *tensors)
-        ctx.plain, ctx.degree = plain, degree
-        return _forward(_array(tensors[0]), tuple(map(_array, (grid, *tensors[1:]))), degree)
+        ctx.save_for_backward(*tensors)
+        ctx.plain, ctx.degree, ctx.layer = plain, degree, tuple(map(_array, (grid, *tensors[1:])))
+        return _forward(_array(tensors[0]), ctx.layer, degree)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        grid, x, *weights = ctx.saved_tensors
+        x, *weights = ctx.saved_tensors
         if _needs_plain_backward(upstream):
             with torch.enable_grad():
                 # Views keep the gradient from also flowing through x into a layer that is used twice.
                 inputs = tuple(tensor.view_as(tensor) for tensor in (x, *weights))
                 y = ctx.plain(*inputs)
             return None, None, None, *_plain_backward(y, inputs, upstream)
-        layer = tuple(map(_array, (grid, *weights)))
+        layer = ctx.layer
         outputs, inputs_count = layer[1].shape
         grad_x = np.empty(x.shape, np.float32) if ctx.needs_input_grad[3] else _NO_GRADIENT
         grads = (grad_x, *(np.zeros(weight.shape, np.float32) for weight in layer[1:]))

@@ -70,9 +70,9 @@ def _fetch_ahead(layer: Any, output: int, first: int, count: int) -> None:
 
 
 @helper
-def _prepare(layer: Any, first: int, count: int, degree: int, lanes: int, table: Array, frame: Array) -> None:
-    """Fill the table for inputs `first..first + count`, and the frame that maps a block onto it."""
-    grid, base, spline, scaler = layer
+def _pack(layer: Any, first: int, count: int, degree: int, lanes: int, table: Array) -> None:
+    """Fill the table for inputs `first..first + count`."""
+    _, base, spline, scaler = layer
     outputs, _, splines = spline.shape
     tiles, slots, group = _plan(spline, degree, lanes)
     for tile in range(tiles):
@@ -85,10 +85,15 @@ def _prepare(layer: Any, first: int, count: int, degree: int, lanes: int, table:
                 for j in range(splines):
                     table[uintp(at + (degree + 1 + j) * lanes)] = scale * spline[o, source, j]
                 table[uintp(at + (slots - 1) * lanes)] = base[o, source]
+
+
+@helper
+def _fill_frame(grid: Array, first: int, count: int, intervals: int, slots: int, frame: Array) -> None:
+    """For each pair of a block: where its input's range starts, its intervals per unit, and its first slot."""
     for i in range(count):
         low = grid[first + i, 0]
-        steepness = float32(splines - degree) / (grid[first + i, 1] - low)
-        for e in range(i, BLOCK, count):
+        steepness = float32(intervals) / (grid[first + i, 1] - low)
+        for e in range(i, frame.shape[1], count):
             frame[0, e], frame[1, e], frame[2, e] = low, steepness, i * slots
 
 
@@ -138,7 +143,7 @@ def _edges(table: Array, at: int, base_at: int, values: Array, e: int, pieces: A
 @kernel
 def forward(x: Array, layer: Any, pieces: Any, width: Any, y: Array, start: int, stop: int) -> None:
     """Rows `start..stop` of y. `layer` is (grid_range, base_weight, spline_weight, spline_scaler)."""
-    outputs, inputs, _ = layer[2].shape
+    outputs, inputs, splines = layer[2].shape
     degree, lanes = len(pieces) - 1, UNIT * len(width)
     tiles, slots, group = _plan(layer[2], degree, lanes)
     table, sums = _zeros(tiles * group * slots * lanes), _zeros(min(CHUNK, stop - start) * tiles * lanes)
@@ -148,22 +153,24 @@ def forward(x: Array, layer: Any, pieces: Any, width: Any, y: Array, start: int,
         end = min(chunk + CHUNK, stop)
         for first in range(0, inputs, group):
             count = min(group, inputs - first)
-            _prepare(layer, first, count, degree, lanes, table, frame)
+            _pack(layer, first, count, degree, lanes, table)
+            _fill_frame(layer[0], first, count, splines - degree, slots, frame)
             for row in range(chunk, end, BLOCK // count):
                 rows = min(BLOCK // count, end - row)
                 _evaluate(x, (row, rows, first, count), frame, slots, pieces, slot, work)
                 for tile in range(tiles):
                     origin = tile * group * slots
                     for r in range(rows):
-                        out = ((row - chunk + r) * tiles + tile) * lanes
+                        out = (tile * (end - chunk) + row - chunk + r) * lanes
                         result = load(sums, out, width)
                         for i in range(count):
                             e = uintp(r * count + i)
                             at, base_at = (origin + slot[e]) * lanes, (origin + (i + 1) * slots - 1) * lanes
                             result = plus(result, _edges(table, at, base_at, work, e, pieces, width))
                         store(sums, out, result)
-        for r in range(end - chunk):
-            copy(sums, r * tiles * lanes, y, (chunk + r) * outputs, outputs)
+        for o in range(0, outputs, lanes):
+            for r in range(end - chunk):
+                copy(sums, o * (end - chunk) + r * lanes, y, (chunk + r) * outputs + o, min(lanes, outputs - o))
         sums[:] = 0
 
 
@@ -205,18 +212,29 @@ def backward(
     grad_x, pulled = grads[0], slope[alive + 1]
     for chunk in range(0, len(x), CHUNK):
         end = min(chunk + CHUNK, len(x))
-        for r in range(end - chunk):
-            copy(dy, (chunk + r) * outputs, upstream, r * tiles * lanes, outputs)
+        if chunk:
+            upstream[:] = 0  # a shorter chunk lies differently, and spare lanes must hold zeros
+        for o in range(0, outputs, lanes):
+            for r in range(end - chunk):
+                copy(
+                    dy,
+                    (chunk + r) * outputs + o,
+                    upstream,
+                    o * (end - chunk) + r * lanes,
+                    min(lanes, outputs - o),
+                )
         for first in range(start, stop, group):
             count = min(group, stop - first)
-            _prepare(layer, first, count, alive - 1, lanes, table, frame)
+            if grad_x.size:
+                _pack(layer, first, count, alive - 1, lanes, table)
+            _fill_frame(layer[0], first, count, layer[2].shape[2] - alive + 1, slots, frame)
             for row in range(chunk, end, BLOCK // count):
                 rows = min(BLOCK // count, end - row)
                 _evaluate(x, (row, rows, first, count), frame, slots, pieces, slot, work)
                 for tile in range(tiles):
                     origin = tile * group * slots
                     for r in range(rows):
-                        g = load(upstream, ((row - chunk + r) * tiles + tile) * lanes, width)
+                        g = load(upstream, (tile * (end - chunk) + row - chunk + r) * lanes, width)
                         for i in range(count):
                             e = uintp(r * count + i)
                             at, base_at = (origin + slot[e]) * lanes, (origin + (i + 1) * slots - 1) * lanes
@@ -229,7 +247,7 @@ def backward(
                 for tile in range(tiles):
                     origin = tile * group * slots
                     for r in range(rows):
-                        g = load(upstream, ((row - chunk + r) * tiles + tile) * lanes, width)
+                        g = load(upstream, (tile * (end - chunk) + row - chunk + r) * lanes, width)
                         for i in range(count):
                             e = uintp(r * count + i)
                             at, base_at = (origin + slot[e]) * lanes, (origin + (i + 1) * slots - 1) * lanes
@@ -260,8 +278,7 @@ def forward_few(x: Array, layer: Any, pieces: Any, y: Array) -> None:
     alive = len(pieces)
     frame, work = np.zeros((3, inputs), float32), np.empty((alive + 4, inputs), float32)
     slot, values = np.empty(inputs, np.int32), np.empty((inputs, alive), float32)
-    for i in range(inputs):
-        frame[0, i], frame[1, i] = grid[i, 0], float32(splines - alive + 1) / (grid[i, 1] - grid[i, 0])
+    _fill_frame(grid, 0, inputs, splines - alive + 1, 0, frame)
     for row in range(len(x)):
         _evaluate(x, (row, 1, 0, inputs), frame, splines + 2 * alive + 1, pieces, slot, work)
         for i in range(inputs):

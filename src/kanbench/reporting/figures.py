@@ -83,7 +83,9 @@ def curves(study: Study, x: str = "parameters", y: str = "score") -> Figure:
 def gaps(studies: Mapping[str, Study], second: str = "mlp") -> Figure:
     """The KAN's lead in accuracy on each data set, for each named study, with 95% intervals where there is a test."""
     tables = {name: statistics.differences(study, "kan", second) for name, study in studies.items()}
-    datasets = list(dict.fromkeys(d for name in tables for d in tables[name].index if studies[name].metric(d) == "accuracy"))
+    datasets = list(
+        dict.fromkeys(d for name in tables for d in tables[name].index if studies[name].metric(d) == "accuracy")
+    )
     with style():
         figure = Figure((7, 1.2 + 0.32 * len(datasets)), layout="constrained")
         axes = figure.subplots()
@@ -91,10 +93,14 @@ def gaps(studies: Mapping[str, Study], second: str = "mlp") -> Figure:
         for index, (name, table) in enumerate(tables.items()):
             rows = 100 * table.reindex(datasets)[["mean", "low", "high"]]
             at = np.arange(len(datasets)) + 0.25 * (index - (len(tables) - 1) / 2)
-            axes.errorbar(rows["mean"], at, xerr=(rows.high - rows["mean"]).fillna(0), fmt="o", markersize=4, label=name)
+            axes.errorbar(
+                rows["mean"], at, xerr=(rows.high - rows["mean"]).fillna(0), fmt="o", markersize=4, label=name
+            )
         if axes.get_xlim()[1] - axes.get_xlim()[0] > 8:
             axes.set_xscale("symlog", linthresh=1, linscale=1.2)
-            ticks = [tick for tick in (-30, -10, -3, -1, 0, 1, 3, 10, 30) if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]]
+            ticks = [
+                tick for tick in (-30, -10, -3, -1, 0, 1, 3, 10, 30) if axes.get_xlim()[0] <= tick <= axes.get_xlim()[1]
+            ]
             axes.set_xticks(ticks, [f"{tick:+}" if tick else "0" for tick in ticks])
         axes.set_yticks(range(len(datasets)), datasets)
         axes.invert_yaxis()

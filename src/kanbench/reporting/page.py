@@ -17,7 +17,9 @@ from kanbench.paths import write_text
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#B8A800"]
 GREY = "#8a8f98"
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"), autoescape=True, undefined=jinja2.StrictUndefined
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
 )
 
 
@@ -46,7 +48,12 @@ def panels(count: int, columns: int = 3, left: float = 0.75, gap: float = 0.62) 
     panel_width, panel_height = (2.6, 1.75) if count > 1 else (4.6, 2.7)
     width, height = left + columns * (panel_width + gap) - gap + 0.25, rows * (panel_height + 0.8) + 0.45
     figure = Figure((width, height))
-    margins = {"left": left / width, "right": 1 - 0.25 / width, "top": 1 - 0.7 / height, "bottom": 0.55 / height}
+    margins = {
+        "left": left / width,
+        "right": 1 - 0.25 / width,
+        "top": 1 - 0.7 / height,
+        "bottom": 0.55 / height,
+    }
     grid = figure.add_gridspec(rows, columns, wspace=gap / panel_width, hspace=0.8 / panel_height, **margins)
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 

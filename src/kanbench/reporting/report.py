@@ -35,7 +35,9 @@ def write_report(study: Study, folder: Path) -> Path:
         table = tables.readable(numbers)
         write_csv(numbers, folder / "table2.csv")
         write_text(folder / "table2.tex", tables.latex(table))
-        differences = {model: tables.difference_table(study, model) for model in study.models if model not in ("kan", "trivial")}
+        differences = {
+            model: tables.difference_table(study, model) for model in study.models if model not in ("kan", "trivial")
+        }
         for caption, (x, y, name) in FIGURES.items():
             figure = figures.curves(study, x, y)
             images[caption] = embedded(figure)

@@ -14,8 +14,22 @@ HEADINGS = {
     **{name: name.upper() for name in ("f1", "fpr", "fnr", "auroc", "rmse", "mae")},
     **{"r2": "R²", "dataset": "Data set", "epoch_seconds": "s / epoch", "flops_per_row": "FLOPs / row"},
 }
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "²": "$^2$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "²": "$^2$",
+}
+_LATEX |= {
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "\n": " ",
+}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
@@ -64,7 +78,15 @@ def latex(table: pd.DataFrame) -> str:
         return " & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in cells) + r" \\"
 
     body = [line(table.columns), r"\hline", *(line(row) for _, row in table.iterrows())]
-    return "\n".join([rf"\begin{{tabular}}{{ll{'r' * (table.shape[1] - 2)}}}", r"\hline", *body, r"\hline", "\\end{tabular}\n"])
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{ll{'r' * (table.shape[1] - 2)}}}",
+            r"\hline",
+            *body,
+            r"\hline",
+            "\\end{tabular}\n",
+        ]
+    )
 
 
 def difference_table(study: Study, second: str) -> pd.DataFrame:
@@ -74,7 +96,14 @@ def difference_table(study: Study, second: str) -> pd.DataFrame:
         metric = study.metric(dataset)
         sign = -1 if metric == "rmse" else 1
         low, high = (figure(value, metric, "+") for value in sorted((sign * row.low, sign * row.high)))
-        cells = [figure(sign * row["mean"], metric, "+"), f"{low} to {high}", f"{row.splits:.0f}", f"{row.p_holm:.2g}"]
+        cells = [
+            figure(sign * row["mean"], metric, "+"),
+            f"{low} to {high}",
+            f"{row.splits:.0f}",
+            f"{row.p_holm:.2g}",
+        ]
         finding = f"{row.winner} is better" if row.winner else "no detectable difference"
         rows.append([dataset, "RMSE" if sign < 0 else "accuracy points", *cells, finding])
-    return pd.DataFrame(rows, columns=["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"])
+    return pd.DataFrame(
+        rows, columns=["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"]
+    )

@@ -59,7 +59,9 @@ def _head_to_head(study: Study, second: str) -> list[str]:
 def _best_model(study: Study, dataset: str) -> str:
     table, metric = statistics.ranking(study, dataset), study.metric(dataset)
     score = figure(table["mean"].iloc[0], metric)
-    text = f"{_name(table.index[0])} comes first, with " + (f"{score}% accuracy" if metric == "accuracy" else f"RMSE {score}")
+    text = f"{_name(table.index[0])} comes first, with " + (
+        f"{score}% accuracy" if metric == "accuracy" else f"RMSE {score}"
+    )
     level = table.index[table.p >= statistics.ALPHA]
     return text + (f", but with no detectable difference from {_listed(map(_name, level))}" if len(level) else "")
 
@@ -84,7 +86,9 @@ def verdict(study: Study) -> list[str]:
     if study.runs.empty:
         return [_sentence(text) for text in found]
     if study.choose_on == "test":
-        found.append("The width was chosen on the test set, so these scores are optimistic and get no significance test")
+        found.append(
+            "The width was chosen on the test set, so these scores are optimistic and get no significance test"
+        )
     if len(study.datasets) == 1 and len(study.models) > 2:
         found.append(_best_model(study, study.datasets[0]))
     found += _head_to_head(study, "mlp")

@@ -67,7 +67,10 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any]) -> Sweep:
     sweep = read_sweep(CONFIGS / "sweeps" / "strong.yaml")
     arguments = {"path": str(path.resolve()), "target": table.target_name, **options}
     name = Path(path.name.removesuffix(".gz")).stem
-    dataset = Dataset([str(CONFIGS / "table.yaml")], set={"data": {"class_path": "kanbench.data.user.File", "init_args": arguments}})
+    dataset = Dataset(
+        [str(CONFIGS / "table.yaml")],
+        set={"data": {"class_path": "kanbench.data.user.File", "init_args": arguments}},
+    )
     title = f"KAN, MLP or trees for {path.name}?"
     return replace(sweep, title=title, notes=table.notes, datasets={name: dataset})
 

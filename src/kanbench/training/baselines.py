@@ -93,7 +93,11 @@ class Boosting(Baseline):
     name = "boosting"
 
     def __init__(self, max_iter: int = 300, learning_rate: float = 0.1, l2_regularization: float = 1.0) -> None:
-        self.options = {"max_iter": max_iter, "learning_rate": learning_rate, "l2_regularization": l2_regularization}
+        self.options = {
+            "max_iter": max_iter,
+            "learning_rate": learning_rate,
+            "l2_regularization": l2_regularization,
+        }
 
     def inputs(self, data: TableModule, part: str) -> np.ndarray:
         rows = getattr(data.prepared.split, part)

@@ -91,7 +91,9 @@ class KanbenchCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--threads", type=int, default=1, help="CPU threads. Small models gain nothing from more.")
-        parser.add_argument("--baseline", type=Baseline | None, help="A scikit-learn model to fit in place of a network.")
+        parser.add_argument(
+            "--baseline", type=Baseline | None, help="A scikit-learn model to fit in place of a network."
+        )
         parser.set_defaults({f"model.{key}": {"class_path": path} for key, path in MODEL_DEFAULTS.items()})
 
     def _parse_ckpt_path(self) -> None:
@@ -100,7 +102,9 @@ class KanbenchCLI(LightningCLI):
         if path is not None:
             read_checkpoint(Path(path))
         elif self.subcommand != "fit":
-            raise UserError(f"{self.subcommand} needs --ckpt_path RUN/checkpoints/final.ckpt and --config RUN/config.yaml.")
+            raise UserError(
+                f"{self.subcommand} needs --ckpt_path RUN/checkpoints/final.ckpt and --config RUN/config.yaml."
+            )
         if self._get(self.config, "threads") < 1:
             raise UserError("threads must be at least 1.")
 
@@ -122,7 +126,9 @@ class KanbenchCLI(LightningCLI):
     def dump(self) -> str:
         """The complete config."""
         with quiet():
-            return self._parser(self.subcommand).dump(self.config[self.subcommand], skip_none=False, skip_validation=True)
+            return self._parser(self.subcommand).dump(
+                self.config[self.subcommand], skip_none=False, skip_validation=True
+            )
 
     def as_dict(self) -> dict[str, Any]:
         return yaml.load(self.dump(), _YAML_LOADER)

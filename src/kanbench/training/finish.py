@@ -44,7 +44,9 @@ def count_parameters(network: torch.nn.Module) -> int:
     return total
 
 
-def make_result(data: TableModule, seed: int | None, fields: dict[str, Any], scores: dict[str, Scores]) -> dict[str, Any]:
+def make_result(
+    data: TableModule, seed: int | None, fields: dict[str, Any], scores: dict[str, Scores]
+) -> dict[str, Any]:
     return complete(
         {
             "dataset": data.dataset,

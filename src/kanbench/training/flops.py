@@ -16,8 +16,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 aten = torch.ops.aten
-_PER_ELEMENT = {aten.sigmoid: 3, aten.silu: 4, aten.silu_: 4, aten.addcmul: 2, aten.clone: 0, aten._to_copy: 0}
-_REDUCTIONS = {aten.sum: 1, aten.mean: 1, aten.amax: 1, aten.amin: 1, aten.cumsum: 1, aten.var: 3, aten.var_mean: 3}
+_PER_ELEMENT = {
+    aten.sigmoid: 3,
+    aten.silu: 4,
+    aten.silu_: 4,
+    aten.addcmul: 2,
+    aten.clone: 0,
+    aten._to_copy: 0,
+}
+_REDUCTIONS = {
+    aten.sum: 1,
+    aten.mean: 1,
+    aten.amax: 1,
+    aten.amin: 1,
+    aten.cumsum: 1,
+    aten.var: 3,
+    aten.var_mean: 3,
+}
 _COMPOSITE = ("norm", "softmax", "attention", "glu")
 
 

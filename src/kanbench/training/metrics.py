@@ -35,9 +35,15 @@ def classification_scores(probabilities: Tensor, target: Tensor) -> Scores:
         "accuracy": float(counts.trace() / counts.sum()),
         "balanced_accuracy": float(recalls[present].mean()),
     }
-    averaged = {"f1": scores.multiclass_f1_score, "precision": scores.multiclass_precision, "recall": scores.multiclass_recall}
+    averaged = {
+        "f1": scores.multiclass_f1_score,
+        "precision": scores.multiclass_precision,
+        "recall": scores.multiclass_recall,
+    }
     for name, score in averaged.items():
-        result[name] = float(score(predicted, target, classes, "macro" if classes == 2 else "weighted", validate_args=False))
+        result[name] = float(
+            score(predicted, target, classes, "macro" if classes == 2 else "weighted", validate_args=False)
+        )
     for name, label in (("fpr", 0), ("fnr", 1)):
         result[name] = float(1 - recalls[label]) if classes == 2 and label in present else None
     return result | {"auroc": _auroc(probabilities, target, present)}

@@ -128,7 +128,9 @@ class Run:
         try:
             data.adopt(self.predictor.schema, self.predictor.encoder, self.identity)
         except UserError as error:
-            raise UserError(f"{error}\nThis needs the training table. If its file has moved, name it with --data.") from error
+            raise UserError(
+                f"{error}\nThis needs the training table. If its file has moved, name it with --data."
+            ) from error
         return data
 
 

@@ -107,7 +107,11 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     layout = find_layout(head, options, expected)
     if len(book.sheet_names) > 1:
         layout.notes.append(f"Read the sheet {sheet!r} of: {sheets}. --sheet picks another.")
-    return _from_rows(chain(head[layout.first_row :], rows), layout.names, layout.first_row + 1), layout.notes, True
+    return (
+        _from_rows(chain(head[layout.first_row :], rows), layout.names, layout.first_row + 1),
+        layout.notes,
+        True,
+    )
 
 
 def _read_parquet(raw: bytes) -> tuple[pa.Table, list[str], bool]:

@@ -25,11 +25,14 @@ def _read_target(reader: ColumnReader, name: str) -> tuple[pd.Series, Task]:
         few = numbers.nunique() <= 2 or (numbers.nunique() <= MOST_NUMERIC_CLASSES and (numbers % 1 == 0).all())
         return numbers, task or ("classification" if few else "regression")
     labels = reader.categories(name)[1]
-    # "None" is often a real class. The other spellings of "missing" hardly ever are.
-    absent = [label for label in labels.cat.categories if label.lower() in {*values.MISSING, BLANK} - {"none", "na", "-"}]
+    # "None" and "-" are often real classes. So is "NA" among regions, but beside two classes it is R's missing value.
+    real = {"none", "-", "na"} if labels[labels != BLANK].nunique() != 3 else {"none", "-"}
+    absent = [label for label in labels.cat.categories if label.lower() in {*values.MISSING, BLANK} - real]
     labels = labels[~labels.isin(absent)].cat.remove_unused_categories()
     if len(labels) > 20 and labels.nunique() > len(labels) / 2:
-        raise UserError(f"the target {name!r} has {labels.nunique():,} classes in {len(labels):,} rows: too many to learn.")
+        raise UserError(
+            f"the target {name!r} has {labels.nunique():,} classes in {len(labels):,} rows: too many to learn."
+        )
     return labels, "classification"
 
 

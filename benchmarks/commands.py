@@ -1,0 +1,148 @@
+"""Whole commands and the estimator, beside their peers."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from reference import cox_de_boor_kan, paper_mlp, plain_epoch
+from sklearn.preprocessing import StandardScaler
+from timing import kanbench, python, seconds, table
+
+from kanbench.data.datasets import Gamma
+from kanbench.estimators import KANClassifier
+
+STUDY = Path(__file__).parents[1] / "results" / "paper"
+# Training rows, inputs and classes under the paper's protocol.
+PAPER_SIZES = {
+    **{
+        "breast_cancer": (455, 30, 2),
+        "spam": (3_680, 57, 2),
+        "musk": (5_278, 166, 2),
+        "dry_bean": (10_888, 16, 7),
+    },
+    **{"gamma": (15_216, 10, 2), "adult": (36_177, 103, 2), "shuttle": (46_400, 7, 7)},
+    **{"diabetes": (202_944, 19, 2), "poker_dealt": (820_008, 10, 10)},
+}
+
+
+def start(scratch: Path) -> None:
+    fit = ("fit", "--config", "dry_bean", "--trainer.default_root_dir", scratch)
+    kanbench(*fit)
+    pairs = [(python("-c", "import lightning")[0], kanbench(*fit)[0]) for _ in range(3)]
+    importing, cached = np.median(pairs, axis=0)
+    first = kanbench(*fit, env=os.environ | {"NUMBA_CACHE_DIR": str(scratch / "numba")})[0]
+    times = {
+        "`import lightning`": importing,
+        "`fit` on Dry Bean": cached,
+        "the same, compiling the kernels": first,
+        "`--help`": kanbench("--help")[0],
+        "`report` on 900 runs": kanbench("report", shutil.copytree(STUDY, scratch / "study"))[0],
+    }
+    table("Whole processes", ["Command", "Seconds"], ([name, f"{value:.2f}"] for name, value in times.items()))
+
+
+def _write_table(path: Path, rows: int) -> Path:
+    generator = np.random.default_rng(rows)
+    frame = pd.DataFrame(generator.normal(size=(rows, 10)).round(4)).add_prefix("x")
+    for name, levels in (("shop", 30), ("plan", 4)):
+        frame[name] = generator.choice([f"{name} {level}" for level in range(levels)], rows)
+    frame["y"] = np.where(np.sin(2 * frame.x0) + frame.x1 * frame.x2 + generator.normal(size=rows) > 0, "yes", "no")
+    frame.to_csv(path, index=False)
+    return path
+
+
+def tables(scratch: Path) -> None:
+    small = _write_table(scratch / "small.csv", 10_000)
+    comparing, _ = kanbench("compare", small, "--target", "y", "--out", scratch / "compared")
+    table("`compare`, 12 columns", ["Rows", "Seconds"], [["10,000", f"{comparing:.1f}"]])
+
+    def rows() -> Iterator[list[str]]:
+        for count in (100, 100_000, 1_000_000):
+            path = _write_table(scratch / "rows.csv", count)
+            predicting = kanbench("predict", scratch / "compared", path, "--out", scratch / "out.csv")
+            configs = (
+                "--config",
+                "table",
+                "--config",
+                "recipes/strong",
+                "--trainer.default_root_dir",
+                scratch,
+            )
+            fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y")
+            reading = seconds(lambda path=path: pd.read_csv(path))
+            yield [
+                f"{count:,}",
+                f"{reading:.2f}",
+                *(f"{time:.1f} s, {peak:,.0f} MB" for time, peak in (predicting, fitting)),
+            ]
+
+    table(
+        "Growth with rows, whole processes",
+        ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, strong recipe"],
+        rows(),
+    )
+
+
+def _imodelsx_classifier() -> object:
+    """Its package imports transformers and spaCy, which its KAN does not use, so only that part is loaded."""
+    spec, package = importlib.util.find_spec("imodelsx"), types.ModuleType("imodelsx")
+    package.__path__ = list(spec.submodule_search_locations)
+    sys.modules["imodelsx"] = package
+    return importlib.import_module("imodelsx.kan.kan_sklearn").KANClassifier()
+
+
+def estimator() -> None:
+    torch.set_num_threads(os.cpu_count())
+    data = Gamma(val_fraction=0)
+    (train, _, test), x, y = data.prepared.split, data.table.features.to_numpy(), data.table.target
+    x = StandardScaler().fit(x[train]).transform(x)  # imodelsx does not scale
+    KANClassifier(epochs=1).fit(x[:600], y[:600])
+
+    def rows() -> Iterator[list[str]]:
+        for name, model in (("kanbench", KANClassifier()), ("imodelsx", _imodelsx_classifier())):
+            with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+                time = seconds(lambda model=model: model.fit(x[train], y[train]))
+            yield [name, f"{time:.1f}", f"{100 * np.mean(model.predict(x[test]) == y[test]):.2f}"]
+
+    table("`KANClassifier.fit` on Gamma, default settings", ["Library", "Seconds", "Test accuracy"], rows())
+
+
+def _plain_sweep_seconds(dataset: str) -> float:
+    """Extrapolated from 20 batches at three widths of each model. It leaves out start-up and scoring."""
+    rows, inputs, classes = PAPER_SIZES[dataset]
+    sample, unit = min(rows, 20 * 512), 10 if dataset == "poker_dealt" else 1
+    x, y, times = torch.randn(sample, inputs), torch.randint(classes, [sample]), []
+    for width in (unit, 5 * unit + unit // 2, 10 * unit):
+        for network in (cox_de_boor_kan([inputs, width, classes]), paper_mlp([inputs, 10 * width, classes])):
+            optimizer = torch.optim.AdamW(network.parameters(), lr=0.01, weight_decay=1e-4)
+            plain_epoch(network, optimizer, x[:1024], y[:1024])
+            times.append(seconds(lambda network=network, optimizer=optimizer: plain_epoch(network, optimizer, x, y)))
+    return float(np.mean(times)) * rows / sample * 10 * 100  # ten epochs in each of a hundred runs
+
+
+def _sweeps(scratch: Path, subsets: dict[str, list[str]]) -> None:
+    torch.set_num_threads(os.cpu_count())
+
+    def rows() -> Iterator[list[str]]:
+        for name, datasets in subsets.items():
+            plain = sum(map(_plain_sweep_seconds, datasets))
+            ours, _ = kanbench("sweep", "sweeps/paper", "--datasets", *datasets, "--out", scratch / name)
+            yield [name, f"{ours:,.0f}", f"{plain:,.0f}", f"{plain / ours:.1f}x"]
+
+    table("The paper's sweep", ["Data sets", "kanbench, s", "Plain loop, s (extrapolated)", "Speed-up"], rows())
+
+
+def sweep(scratch: Path) -> None:
+    _sweeps(scratch, {"dry_bean": ["dry_bean"], "diabetes": ["diabetes"]})
+
+
+def study(scratch: Path) -> None:
+    _sweeps(scratch, {"all": list(PAPER_SIZES)})

@@ -1,0 +1,44 @@
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from kanbench.estimators import KANClassifier, KANRegressor
+
+
+@parametrize_with_checks([KANClassifier((6,), epochs=4), KANRegressor((6,), epochs=4)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def frame(customers):
+    return pd.read_csv(customers, parse_dates=["joined"]).drop(columns="id")
+
+
+def test_mixed_frames_in_a_search(frame):
+    features = frame.drop(columns=["spend", "tier"])
+    features.loc[::9, "plan"] = None
+    search = GridSearchCV(make_pipeline(KANClassifier(epochs=5)), {"kanclassifier__hidden": [(), (4,)]}, cv=2)
+    best = search.fit(features, frame.tier).best_estimator_
+    assert search.best_score_ > 0.88
+    unseen = features.assign(plan="new", age=None)
+    assert (pickle.loads(pickle.dumps(best)).predict_proba(unseen) == best.predict_proba(unseen)).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", [0, None])
+def test_fitting_leaves_no_trace(frame, tmp_path, monkeypatch, capfd, seed):
+    def states():
+        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))
+
+    monkeypatch.chdir(tmp_path)
+    before, rows = states(), frame[["age", "plan"]].to_numpy()
+    assert KANRegressor(epochs=5, random_state=seed).fit(rows, frame.spend).score(rows, frame.spend) > 0.95
+    assert states() == before and not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
