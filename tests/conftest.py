@@ -62,7 +62,7 @@ def fit(cli, tmp_path_factory):
 
     def run(*args):
         root = tmp_path_factory.mktemp("runs")
-        cli("fit", *args, "--trainer.default_root_dir", root, "--trainer.accelerator=cpu")
+        cli("fit", *args, "--trainer.default_root_dir", root)
         return root / "version_0"
 
     return run

@@ -14,7 +14,7 @@ from kanbench.study.plan import plan_dataset
 from kanbench.study.spec import read_sweep
 
 SMALL = {
-    "set": {"trainer.max_epochs": 2, "trainer.accelerator": "cpu"},
+    "set": {"trainer.max_epochs": 2},
     "grid": {"data.fold": [0, 1]},
     "widths": [2],
     "datasets": ["breast_cancer"],

@@ -53,7 +53,7 @@ class TableModule(LightningDataModule):
         min_batches: Shrink the batches, to no fewer than 16 rows, until an epoch has this many.
     """
 
-    name: ClassVar[str]
+    name = "table"
     label: ClassVar[str]  # the target column
     objective: ClassVar[Task] = "classification"
 

@@ -30,7 +30,7 @@ class Edge:
 def strong_edges(inspection: Inspection) -> list[list[Edge]]:
     """For each layer, the strongest edges among those that lead on to an output."""
     network, schema = inspection.network, inspection.schema
-    trace, layers = network.trace(inspection.inputs), []
+    trace, layers = network.trace(inspection.inputs), list[list[Edge]]()
     features = inspection.input_features[network.select(torch.arange(len(inspection.input_features))).numpy()]
     wanted = list(range(trace[-1][0].out_features))
     for depth, (layer, x) in reversed(list(enumerate(trace))):
@@ -58,7 +58,7 @@ def strong_edges(inspection: Inspection) -> list[list[Edge]]:
                 curve = inspection.edge_curves(sources[i])
                 at, values = curve.at, curve.values[:, o]
             else:
-                grid = torch.linspace(*x[:, i].quantile(torch.tensor([0.01, 0.99])).tolist(), 50)
+                grid = torch.linspace(x[:, i].quantile(0.01), x[:, i].quantile(0.99), 50)
                 at, values = (
                     grid.numpy(),
                     layer.edges(grid[:, None].expand(-1, layer.in_features))[:, o, i].numpy(),

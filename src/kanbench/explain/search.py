@@ -24,7 +24,7 @@ def _starts(values: Array) -> Iterator[tuple[str, float, float]]:
         yield "abs", 1.0, -centre
         yield from ((name, slope, -slope * centre) for name in ("tanh", "bell") for slope in (1.0, 3.0))
     for name in ("log", "sqrt", "inverse"):
-        for gap in (0.05, 0.5):
+        for gap in (0.05, 0.5, 2.0):
             yield from ((name, 1.0, gap - values.min()), (name, -1.0, gap + values.max()))
 
 
@@ -48,6 +48,11 @@ def _depths(formula: Sum, depth: int = 0) -> Iterator[int]:
         for factor in term.factors:
             if isinstance(factor, Call):
                 yield from _depths(factor.argument, depth + 1)
+
+
+def _variables(term: Term) -> set[int]:
+    parts = Sum(0.0, [term]).parts()
+    return {factor for part in parts if isinstance(part, Term) for factor in part.factors if isinstance(factor, int)}
 
 
 class Search:
@@ -146,6 +151,14 @@ class Search:
         if formula.terms and max(_depths(formula)) <= DEEPEST:
             yield from self._swaps(Sum(0.0, [Term(1.0, [Call("same", formula)])]), len(FUNCTIONS), first_only=True)
 
+    def _merges(self, formula: Sum) -> Iterator[Sum]:
+        """With one function in the place of all the terms that depend on one variable alone."""
+        for variable in range(len(self.problem.z)):
+            others = [term for term in formula.terms if _variables(term) != {variable}]
+            if len(others) < len(formula.terms):
+                merged = Sum(formula.constant, [Term(1.0, [Call("same", _linear(variable))]), *others])
+                yield from self._swaps(merged, 6, first_only=True)
+
     def _reductions(self, formula: Sum) -> Iterator[Sum]:
         """Without one term, or with one function replaced by a straight line."""
         seen: dict = {}
@@ -208,7 +221,19 @@ class Search:
             best, stalled = min(best, cost), 0 if cost < best - 1e-3 else stalled + 1
             if loss < EXACT:
                 break
-        return history
+        return [*history, self._merged(history[-1])]
+
+    def _merged(self, formula: Sum) -> Sum:
+        """Growth can spend several functions on imitating one."""
+        loss = self.problem.loss(formula)
+        for _ in range(len(self.problem.z)):
+            options = sorted(self._merges(formula), key=self.problem.loss)[:12]
+            fitted = [(self.cost(option, self.problem.fit(option, 30)), option) for option in options]
+            cost, best = min(fitted, key=lambda pair: pair[0], default=(np.inf, formula))
+            if cost >= self.cost(formula, loss):
+                break
+            formula, loss = self._shrink(best, self.problem.loss(best), 3)
+        return formula
 
 
 def _tidied(formula: Sum) -> Sum:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from kanbench.reporting import statistics
@@ -60,7 +61,7 @@ def curves(study: Study, x: str = "parameters", y: str = "score") -> Figure:
     )
     with style():
         figure, grid = panels(len(study.datasets))
-        handles, previous = {}, None
+        handles, previous = dict[str, Line2D](), None
         for index, (axes, dataset) in enumerate(zip(grid, study.datasets)):
             measure = study.metric(dataset) if y == "score" else y
             _draw(axes, runs[runs.dataset == dataset], x, measure, _colours(study))
@@ -74,7 +75,7 @@ def curves(study: Study, x: str = "parameters", y: str = "score") -> Figure:
                 axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.xaxis.set_major_formatter(_SHORT)
             axes.yaxis.set_major_locator(MaxNLocator(4))
-            handles |= {line.get_label(): line for line in axes.lines}
+            handles |= {str(line.get_label()): line for line in axes.lines}
             previous = measure
         figure.legend(handles.values(), handles.keys(), loc="upper center", ncols=6, columnspacing=1)
     return figure

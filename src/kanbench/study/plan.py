@@ -126,7 +126,7 @@ class _DatasetPlanner:
             return []
         if not spec.match or isinstance(data, UserError):
             return [width * spec.width_factor for width in spec.widths or dataset.widths or sweep.widths]
-        goals = []
+        goals: list[int] = []
         for variant in _combinations(self._model_grid(spec.match_to)):
             size = self._sizer(spec.match_to, variant, spec.match, data)
             own = self.bases[spec.match_to]["model"]["hidden"][:1] or [0]
@@ -148,9 +148,15 @@ class _DatasetPlanner:
                 widths[memo] = self._widths(model, shaping, data)
             if min(widths[memo], default=1) < 1:
                 raise UserError("widths must be positive.")
+            if (
+                len(widths[memo]) > 1
+                and self.sweep.choose_on == "val"
+                and not config["data"]["init_args"]["val_fraction"]
+            ):
+                raise UserError("choosing a width needs validation rows, but val_fraction is 0.")
             varied = {k: v for k, v in settings.items() if k.split(",")[0].replace(".init_args", "") not in REPEATS}
             table = None if isinstance(data, UserError) else data.table
-            for width in widths[memo] or [None]:
+            for width in widths[memo] or [0]:
                 sized = _with(config, {"model.hidden": [width] * len(config["model"]["hidden"])} if width else {})
                 identity = json.dumps([sized, table and table.fingerprint, version("kanbench")], sort_keys=True)
                 digest = hashlib.sha256(identity.encode()).hexdigest()[:10]

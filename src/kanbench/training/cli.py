@@ -31,6 +31,7 @@ from kanbench.training.saved import read_checkpoint
 
 TRAINER_DEFAULTS = {
     "max_epochs": 10,
+    "accelerator": "cpu",  # networks this small are bound by overhead, and the fast kernels are the CPU's
     "devices": 1,
     "default_root_dir": "lightning_logs",
     "num_sanity_val_steps": 0,
@@ -156,6 +157,9 @@ class KanbenchCLI(LightningCLI):
         trainer, module, data = self.trainer, self.model, self.datamodule
         baseline, seed = self._get(self.config_init, "baseline"), self._get(self.config, "seed_everything")
         data.prepared  # noqa: B018  (bad data should fail before a folder is made)
+        if self._get(self.config, "trainer.fast_dev_run"):  # a smoke test, which leaves no files
+            trainer.fit(module, datamodule=data)
+            return
         saver = _SaveConfig(self.dump())
         if baseline:
             saver.setup(trainer, module, "fit")
@@ -176,6 +180,8 @@ class KanbenchCLI(LightningCLI):
             write_result(self.folder, self.result)
 
     def summary(self) -> str:
+        if not self.result:
+            return "The run finished. Nothing was scored or saved."
         if self.subcommand != "fit":
             return format_scores(self.result)
         size = f", {self.result['parameters']:,} parameters" if self.result["parameters"] else ""

@@ -10,7 +10,7 @@ from kanbench.data.base import TableModule
 from kanbench.training.module import TabularModule
 from kanbench.training.quiet import quiet
 
-_SILENT = {
+_SILENT: dict[str, Any] = {
     **dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False),
     **{"num_sanity_val_steps": 0, "devices": 1, "accelerator": "cpu"},
 }

@@ -96,7 +96,10 @@ def build_trusted(spec: Any, base: type, trusted: Sequence[str], *args: Any) -> 
         key: build_trusted(value, nn.Module, trusted) if isinstance(value, dict) and "class_path" in value else value
         for key, value in (spec.get("init_args") or {}).items()
     }
-    return kind(*args, **options)
+    try:
+        return kind(*args, **options)
+    except TypeError as error:
+        raise UserError(f"the run's config does not fit {path}: {error}") from error
 
 
 @dataclass

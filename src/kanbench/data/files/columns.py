@@ -15,7 +15,7 @@ from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Column
 
 SAMPLE = 2_000
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|row|unnamed)([\W_]|$))|[a-z]I[dD]$|^column \d+$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id([\W_]|$)|(key|no|nr|number)\.?$)|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
 
 
 def _spread(cells: pd.Series) -> pd.Series:

@@ -97,6 +97,9 @@ def read_table(
             left_out[name] = reason
         lines.append(f"  {name}: left out, {left_out[name]}")
 
+    if not features:
+        reasons = "; ".join(line.strip() for line in lines[:10])
+        raise UserError(f"no column is left to predict from ({reasons}). --numeric or --categorical keeps one.")
     frame = pd.DataFrame(features, labels.index)
     if drop_incomplete:
         frame = frame[~(frame.isna() | (frame == BLANK)).any(axis=1)]

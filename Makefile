@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test benchmark
+
+demo: .venv/.installed
+	$(BIN)/kanbench sweep configs/sweeps/quick.yaml
+
+test: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2
+
+# The peers' KANs need only torch and scikit-learn, not the rest of what their packages ask for.
+benchmark: .venv/.installed
+	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[papi]'
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[papi,dask,onnx,dev]'
+	touch $@ .venv/.installed

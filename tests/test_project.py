@@ -1,0 +1,57 @@
+"""The docs, the notebooks and the wheel work as written."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["configuration", "datasets", "extending", "layer"])
+def test_doc_examples_run(page, cli, tmp_path, monkeypatch):
+    """A block that starts with a file name in a comment is saved. Other `python` and `sh` blocks are run."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    blocks = re.findall(r"^```(python|sh|yaml)\n(.*?)^```", (ROOT / f"docs/{page}.md").read_text(), re.M | re.S)
+    assert blocks
+    for language, code in blocks:
+        if named := re.match(r"# (\w+\.\w+)\n", code):
+            Path(named[1]).write_text(code)
+            sys.path_importer_cache.clear()
+        elif language == "python":
+            exec(code, {})
+        else:
+            for line in code.replace("\\\n", "").splitlines():
+                words = shlex.split(line, comments=True)
+                cli(*words[words.index("kanbench") + 1 :])
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_run(path, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "results", tmp_path / "results")
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path / "notebooks", timeout=280)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+
+
+def test_a_wheel_carries_its_configs_and_data(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = "import kanbench.cli as c; print(c.__file__); c.main()"
+    command = [sys.executable, "-c", script, "fit", "--config", "configs/spam.yaml", "--config", "baselines/trivial"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.startswith(str(tmp_path)) and "trivial on spam" in done.stdout
+    assert (tmp_path / "site/kanbench/reporting/templates/report.html").exists()
