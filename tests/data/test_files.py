@@ -94,7 +94,7 @@ def test_no_header_loses_no_row(read):
         (["1,234.5", "2,500"], [1234.5, 2500]),
         (["$5", "-$7.5", "(2)", "3 €"], [5, -7.5, -2, 3]),
         (["12%", "0.5 %"], [12, 0.5]),
-        (["−4", "1e3", "+2"], [-4, 1000, 2]),
+        (["−4", "1e3", "+2", "5-"], [-4, 1000, 2, -5]),
         (["1 234,5", "7"], [1234.5, 7]),
     ],
 )
@@ -250,6 +250,8 @@ def test_new_rows_go_by_name_and_saved_kinds(read_new):
     np.testing.assert_equal(numbers, [[2.5, 3], [np.nan, np.nan]])
     assert codes.tolist() == [[schema.vocabulary["sex"].index("male")], [-1]]
     schema, numbers, _ = read_new(with_column(["25/12/2024", "13/01/2024"]), "x,k\n01/03/2024,a\n")
+    assert numbers[0, schema.numbers.index("x (month)")] == 3
+    schema, numbers, _ = read_new(with_column(["2024-12-25", "2024-01-13"]), "x,k\n20.03.2024,a\n")
     assert numbers[0, schema.numbers.index("x (month)")] == 3
 
 

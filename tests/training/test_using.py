@@ -95,3 +95,11 @@ def test_unsafe_and_newer_checkpoints_are_refused(tier_run, customers, predicted
         torch.save(checkpoint | change, path)
         with pytest.raises(SystemExit, match=message):
             predicted(tmp_path / "run", customers)
+
+
+def test_a_stored_run_of_format_1_still_opens(repo, cli, predicted, tmp_path, monkeypatch, capsys):
+    run = shutil.copytree(repo / "tests/stored/v1", tmp_path / "run")
+    monkeypatch.chdir(run)
+    pd.testing.assert_frame_equal(predicted(run, "rows.csv"), pd.read_csv("predictions.csv"), atol=1e-5)
+    cli("test", "--config", "config.yaml", "--ckpt_path", "checkpoints/final.ckpt")
+    assert f"{json.loads((run / 'result.json').read_text())['test_auroc']:.4f}" in capsys.readouterr().out

@@ -14,6 +14,7 @@ from kanbench.explain.plots import short
 from kanbench.reporting.page import COLOURS, GREY, style
 
 EDGES_PER_LAYER = 14
+FAINT = 0.05  # of the strongest edge: anything weaker is clutter
 BOX = 0.1  # half the width of a function's box, where layers are 1 apart
 
 
@@ -51,7 +52,9 @@ def strong_edges(inspection: Inspection) -> list[list[Edge]]:
         pairs = sorted(((o, i) for o in wanted for i in range(len(sources))), key=lambda pair: -float(shares[pair]))
         # Every node that is drawn gets its best edge, so that none hangs in the air.
         best = list({o: (o, i) for o, i in reversed(pairs)}.values()) if depth < len(trace) - 1 else []
-        chosen = list(dict.fromkeys(best + [pair for pair in pairs if shares[pair] > 0]))[:EDGES_PER_LAYER]
+        chosen = list(dict.fromkeys(best + [pair for pair in pairs if shares[pair] > FAINT * shares[pairs[0]]]))[
+            :EDGES_PER_LAYER
+        ]
         found = []
         for o, i in chosen:
             if depth == 0:

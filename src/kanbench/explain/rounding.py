@@ -38,21 +38,30 @@ def _round(expression: Any, symbols: list[Any], values: np.ndarray, loss: Callab
     return expression.xreplace(chosen)
 
 
+def _leading(bracket: Any) -> Any:
+    terms = [term for term in sympy.Add.make_args(bracket) if not term.is_Number]
+    return max((term.as_coeff_Mul()[0] for term in terms), key=abs, default=1)
+
+
 def _monic(expression: Any) -> Any:
-    """Move each bracket's scale out to the product's one coefficient."""
+    """Move each bracket's scale out of its product or logarithm."""
 
     def pulled(factor: Any) -> list[Any]:
         base, power = factor.as_base_exp()
         if not (base.is_Add and power.is_Number):
             return [factor]
-        scale = max((term.as_coeff_Mul()[0] for term in base.args if not term.is_Number), key=abs, default=1)
+        scale = _leading(base)
         scale = scale if power.is_Integer else abs(scale)
         return [scale**power, sympy.Add(*(term / scale for term in base.args)) ** power]
 
     def product(node: Any) -> Any:
         return sympy.Mul(*(part for factor in sympy.Mul.make_args(node) for part in pulled(factor)))
 
-    return expression.replace(lambda node: node.is_Mul, product)
+    def logarithm(argument: Any) -> Any:
+        scale = abs(_leading(argument))
+        return sympy.log(scale) + sympy.log(argument / scale)
+
+    return expression.replace(sympy.log, logarithm).replace(lambda node: node.is_Mul, product)
 
 
 def _expanded(expression: Any) -> Any:

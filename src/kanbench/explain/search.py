@@ -206,7 +206,7 @@ class Search:
                 ):
                     if option.shape() not in tried:
                         grown.append((self.cost(option, self.problem.fit(option, 8)), option))
-            beam, ranked = [], []
+            ranked: list[tuple[float, float, Sum]] = []
             for _, option in sorted(grown, key=lambda pair: pair[0]):
                 if option.shape() not in tried and len(ranked) < (BEAM if early else 1):
                     tried.add(option.shape())

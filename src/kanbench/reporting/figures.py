@@ -41,7 +41,8 @@ def _draw(axes: Axes, runs: pd.DataFrame, x: str, y: str, colours: dict[str, str
         at, mean, spread = (values.to_numpy()[order] for values in (at, mean, spread))
         axes.plot(at, mean, "o-", color=colours[model], label=model, markersize=3, linewidth=1.3)
         if len(at) > 1:
-            axes.fill_between(at, mean - spread, mean + spread, color=colours[model], alpha=0.15, linewidth=0)
+            top = np.minimum(mean + spread, 100 if y == "accuracy" else np.inf)
+            axes.fill_between(at, mean - spread, top, color=colours[model], alpha=0.15, linewidth=0)
         else:
             axes.vlines(at, mean - spread, mean + spread, color=colours[model], alpha=0.4)
     low, high = axes.get_ylim()

@@ -113,8 +113,8 @@ class ColumnReader:
         if likely[:1] == ["ISO8601"] and values.parse_dates(distinct, "ISO8601").notna().all():
             return "ISO8601"
         parsed = {form: values.parse_dates(distinct, form) for form in likely}
-        best, *others = sorted(parsed, key=lambda form: -parsed[form].count()) or [None]
-        if best is None or parsed[best].count() < len(distinct) / 2:
+        best, *others = sorted(parsed, key=lambda form: -parsed[form].count()) or [""]
+        if not best or parsed[best].count() < len(distinct) / 2:
             return None
         for other in others:
             if parsed[other].count() == parsed[best].count() and not parsed[other].equals(parsed[best]):
@@ -126,7 +126,9 @@ class ColumnReader:
 
     def dates(self, name: str, date_format: str | None = None) -> tuple[Column, pd.Series]:
         text = self.present(name).astype("str")
-        date_format = date_format or self._date_format(text) or self.options.date_format or "ISO8601"
+        # A spreadsheet may have rewritten all the dates. If only some fail, they are errors.
+        if not date_format or values.parse_dates(_spread(text), date_format).isna().all():
+            date_format = self._date_format(text) or date_format or self.options.date_format or "ISO8601"
         dates = values.parse_dates(text, date_format)
         if dates.isna().any():
             advice = "Correct it, or give the format with --date-format."

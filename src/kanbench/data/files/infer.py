@@ -85,7 +85,7 @@ def read_table(
     kinds = {reader.find(name): kind for kind, names in chosen.items() for name in names or ()}
     left_out = {reader.find(name): "as asked" for name in drop}
     left_out |= {reader.find(group_by): "it groups the rows"} if group_by else {}
-    columns, features, lines = [], {}, []
+    columns, features, lines = [], dict[str, pd.Series](), []
     for name in reader.frame.columns.drop(target):
         if name not in left_out:
             column, parsed = reader.read(name, kinds.get(name) or reader.guess_kind(name))
@@ -122,7 +122,7 @@ def read_table(
 def read_features(path: Path, schema: Schema, options: ReadOptions) -> pd.DataFrame:
     """New rows, found by column name and read with the kinds that training settled."""
     reader = ColumnReader(read_cells(path, options, [column.name for column in schema.columns]), options)
-    features = {}
+    features: dict[str, pd.Series] = {}
     for column in schema.columns:
         name = reader.find(column.name)
         if column.kind == "date":

@@ -61,6 +61,7 @@ def bare_number(text: pd.Series) -> pd.Series:
         ("[−–]", "-"),
         (" ?[$€£¥₹%] ?", ""),
         (r"^\((.*)\)$", r"-\1"),
+        (r"^(\d.*)-$", r"-\1"),
     ):
         text = text.str.replace(pattern, replacement, regex=True)
     return text
