@@ -76,7 +76,7 @@ def tables(scratch: Path) -> None:
                 "--trainer.default_root_dir",
                 scratch,
             )
-            fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y")
+            fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
             reading = seconds(lambda path=path: pd.read_csv(path))
             yield [
                 f"{count:,}",
@@ -86,7 +86,7 @@ def tables(scratch: Path) -> None:
 
     table(
         "Growth with rows, whole processes",
-        ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, strong recipe"],
+        ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, 5 epochs"],
         rows(),
     )
 
@@ -140,8 +140,12 @@ def _sweeps(scratch: Path, subsets: dict[str, list[str]]) -> None:
     table("The paper's sweep", ["Data sets", "kanbench, s", "Plain loop, s (extrapolated)", "Speed-up"], rows())
 
 
-def sweep(scratch: Path) -> None:
-    _sweeps(scratch, {"dry_bean": ["dry_bean"], "diabetes": ["diabetes"]})
+def dry_bean(scratch: Path) -> None:
+    _sweeps(scratch, {"dry_bean": ["dry_bean"]})
+
+
+def diabetes(scratch: Path) -> None:
+    _sweeps(scratch, {"diabetes": ["diabetes"]})
 
 
 def study(scratch: Path) -> None:

@@ -12,7 +12,10 @@ from kanbench.training.finish import environment
 IN_MEMORY = {
     work.__name__: work for work in (layers.layer, layers.inference, layers.step, layers.memory, commands.estimator)
 }
-ON_DISK = {work.__name__: work for work in (commands.start, commands.tables, commands.sweep, commands.study)}
+ON_DISK = {
+    work.__name__: work
+    for work in (commands.start, commands.tables, commands.dry_bean, commands.diabetes, commands.study)
+}
 
 if __name__ == "__main__":
     known = [*IN_MEMORY, *ON_DISK]

@@ -5,7 +5,7 @@ grid:
   data.fold: [0, 1, 2, 3, 4]
 datasets:
   gamma: {widths: [5, 10], grid: {"data.split_seed, seed_everything": [0, 1, 2]}}
-  poker_dealt: {widths: [50], set: {data.hands: 500000}}
+  poker_dealt: {widths: [50], set: {data.hands: 300000}}
 models:
   kan:
   mlp: {match: parameters}

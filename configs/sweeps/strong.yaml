@@ -13,7 +13,7 @@ datasets:
   gamma:
   adult:
   shuttle:
-  diabetes:
+  diabetes: {widths: [32]}
   # Public tables that you put in the data folder yourself: see docs/datasets.md.
   telco:
     optional: true
