@@ -102,6 +102,6 @@ def load_study(folder: Path | str) -> Study:
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    whole = frame.map(spreadsheet_text).convert_dtypes(convert_floating=False)
+    whole = frame.map(spreadsheet_text).convert_dtypes()
     with replacing(path) as partial:
         whole.to_csv(partial, index=False)

@@ -11,6 +11,7 @@ _IRRELEVANT = (
     ".*sync_dist=True",  # metrics are gathered before they are logged
     "Using `DistributedSampler`",  # batches hold each row once
     "Checkpoint directory .* exists",
+    "The dirpath has changed",  # a resumed run gets a folder of its own
     "GPU available but not used",
     r".*isinstance\(treespec, LeafSpec\)",
     "The `srun` command is available",

@@ -102,7 +102,7 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     sheet, sheets = options.sheet or book.sheet_names[0], ", ".join(book.sheet_names)
     if sheet not in book.sheet_names:
         raise UserError(f"there is no sheet {sheet!r}. The sheets are: {sheets}.")
-    rows = (list(map(as_text, row)) for row in book.get_sheet_by_name(sheet).to_python())
+    rows = (list(map(as_text, row)) for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python())
     head = list(islice(rows, SAMPLE_ROWS))
     layout = find_layout(head, options, expected)
     if len(book.sheet_names) > 1:
