@@ -58,6 +58,11 @@ def _against_peers(shapes: list[tuple[list[int], int, int]], work: Callable[...,
 _HEADINGS = ["KAN", "Batch", "Grid", "kanbench, µs", "against compiled inkan", "against Cox-de Boor"]
 
 
+def first() -> None:
+    torch.set_num_threads(1)
+    table("Forward and backward, 1 thread", _HEADINGS, _against_peers(SHAPES[:4], _both_passes))
+
+
 def layer() -> None:
     for threads in (1, 2):
         torch.set_num_threads(threads)
