@@ -104,7 +104,7 @@ def estimator() -> None:
     data = Gamma(val_fraction=0)
     (train, _, test), x, y = data.prepared.split, data.table.features.to_numpy(), data.table.target
     x = StandardScaler().fit(x[train]).transform(x)  # imodelsx does not scale
-    KANClassifier(epochs=1).fit(x[:600], y[:600])
+    KANClassifier(epochs=1).fit(x[::30], y[::30])
 
     def rows() -> Iterator[list[str]]:
         for name, model in (("kanbench", KANClassifier()), ("imodelsx", _imodelsx_classifier())):
