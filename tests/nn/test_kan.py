@@ -67,9 +67,22 @@ def test_kernel_gradients_at_other_degrees(degree):
 def test_threads_change_nothing(monkeypatch):
     layer, x = lively(37, 9), torch.randn(300, 37)
     alone = value_and_gradients(layer, x, True)
-    monkeypatch.setattr(fast, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(fast.calling, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert_close(value_and_gradients(layer, x, True), alone, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_network_in_one_call_agrees_with_its_layers(order):
+    network, x = KAN([20, 18, 5, 3], first_grid_size=7), torch.randn(70, 20, requires_grad=True)
+    found, seen = [], []
+    for _ in range(2):
+        y = network(x)
+        loss = torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum() if order == 2 else y.sin().sum()
+        found.append((y, *torch.autograd.grad(loss, [x, *network.parameters()])))
+        network.layers[1].register_forward_hook(lambda *_: seen.append(True))
+    assert_close(*found)
+    assert seen == [True]
 
 
 def test_the_kernel_is_the_default():

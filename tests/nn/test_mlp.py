@@ -1,5 +1,9 @@
+from unittest.mock import patch
+
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.testing import assert_close
 
@@ -39,3 +43,38 @@ def test_the_papers_options():
     network, x = MLP([4, 50, 3], dropout=0.5, output_silu=True), 20 * torch.randn(100, 4)
     assert not network(x).equal(network(x))
     assert network.eval()(x).equal(network(x)) and network(x).min() > -0.28
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(
+    widths=st.tuples(st.integers(1, 40), st.integers(1, 70), st.integers(1, 35)),
+    rows=st.integers(1, 300),
+    rate=st.sampled_from([0, 0.5]),
+    order=st.sampled_from([1, 1, 2]),
+)
+def test_one_hidden_layer_in_one_kernel_agrees_with_torch(widths, rows, rate, order):
+    torch.manual_seed(0)
+    network, x = MLP(widths, rate), 3 * torch.randn(rows, widths[0])
+    first, last = network.layers
+    torch.manual_seed(1)
+    kept = fast.silu_dropout(torch.ones(rows, widths[1]), rate) != 0
+    expected = F.linear(F.silu(F.linear(x, first.weight, first.bias)) * kept / (1 - rate), last.weight, last.bias)
+    torch.manual_seed(1)
+    with patch.object(fast.calling, "WORK_PER_THREAD", 1):
+        found = []
+        for y in (network(x), expected):
+            loss = y.square().mean()
+            if order == 2:
+                loss = torch.autograd.grad(loss, first.weight, create_graph=True)[0].square().mean()
+            found.append((y, *torch.autograd.grad(loss, list(network.parameters()))))
+    assert "HiddenLayer" in found[0][0].grad_fn.name()
+    assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
+def test_hooks_fire_and_a_wrong_shape_is_refused():
+    network, seen = MLP([4, 5, 3]), []
+    with pytest.raises(ValueError, match="does not fit"):
+        network(torch.randn(2, 3))
+    network.layers[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    network(torch.randn(2, 4))
+    assert seen == [(2, 5)]

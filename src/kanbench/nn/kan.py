@@ -1,6 +1,7 @@
 """The B-spline Kolmogorov-Arnold layer and network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,12 +69,8 @@ class KANLinear(EdgeLayer):
     def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
         if not (self.use_kernel and fast.applies(x, spline)):
             return self.plain(x, base, spline, scaler)
-        grid = self.grid_range
-        # The kernels check no bounds.
-        if not (spline.shape[:2] == scaler.shape == base.shape and grid.shape == (base.shape[1], 2)):
-            raise ValueError(f"the weights and grid_range disagree with base_weight's shape {list(base.shape)}")
         if x.ndim == 2:
-            return fast.spline_layer(self.plain, self.degree, grid, x, base, spline, scaler)
+            return fast.spline_layers([(self.plain, self.degree, self.grid_range)], x, base, spline, scaler)
         return self.compute(x.reshape(-1, x.shape[-1]), base, spline, scaler).view(*x.shape[:-1], -1)
 
     def extra_repr(self) -> str:
@@ -103,3 +100,12 @@ class KAN(EdgeNetwork):
         hidden_range = grid_range if torch.as_tensor(grid_range).ndim == 1 else (-1.0, 1.0)
         layers = [KANLinear(*first, first_grid_size or grid_size, degree, grid_range)]
         super().__init__(layers + [KANLinear(*shape, grid_size, degree, hidden_range) for shape in rest])
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers: list[Any] = list(self.layers)
+        if all(fast.can_skip(layer, KANLinear) and layer.use_kernel for layer in layers) and x.ndim == 2:
+            weights = [weight for layer in layers for weight in layer.weights()]
+            if fast.applies(x, weights[0]):
+                specs = [(layer.plain, layer.degree, layer.grid_range) for layer in layers]
+                return fast.spline_layers(specs, self.select(x), *weights)
+        return super().forward(x)

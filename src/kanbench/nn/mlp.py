@@ -1,12 +1,15 @@
 """The multilayer perceptron."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kanbench.nn import fast
 from kanbench.nn.edges import layer_shapes
+
+WIDEST_FOR_KERNEL = 256  # inputs and outputs, past which matrix products are most of the work
 
 
 class Linear(nn.Linear):
@@ -32,10 +35,27 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, last = self.layers
-        for layer in hidden:
-            x = layer(x)
-            if self.training and fast.applies(x, x):
-                x = fast.silu_dropout(x, self.dropout)
-            else:
-                x = F.dropout(F.silu(x), self.dropout, self.training)
-        return F.silu(last(x)) if self.output_silu else last(x)
+        if len(hidden) == 1 and _fit_one_kernel(x, *hidden, last):
+            rate = self.dropout if self.training else 0
+            y = fast.hidden_layer(x, rate, hidden[0].weight, hidden[0].bias, last.weight, last.bias)
+        else:
+            for layer in hidden:
+                x = self._activate(layer(x))
+            y = last(x)
+        return F.silu(y) if self.output_silu else y
+
+    def _activate(self, x: Tensor) -> Tensor:
+        if self.training and fast.applies(x, x):
+            return fast.silu_dropout(x, self.dropout)
+        return F.dropout(F.silu(x), self.dropout, self.training)
+
+
+def _fit_one_kernel(x: Tensor, first: Any, last: Any) -> bool:
+    return (
+        fast.can_skip(first, Linear)
+        and fast.can_skip(last, Linear)
+        and fast.applies(x, first.weight)
+        and x.ndim == 2
+        and not x.requires_grad
+        and first.in_features + last.out_features <= WIDEST_FOR_KERNEL
+    )

@@ -16,6 +16,7 @@ from kanbench.nn import KAN
 from kanbench.reporting.results import FORMAT_VERSION
 from kanbench.training import metrics
 from kanbench.training.optim import AdamW, ExponentialDecay
+from kanbench.training.overhead import fixed_signature, idle_profiler
 from kanbench.training.saved import load_weights, read_description
 
 Batch = tuple[Tensor, Tensor]
@@ -73,6 +74,7 @@ class TabularModule(LightningModule):
             raise UserError(f"cannot build the network: {error}") from error
 
     def setup(self, stage: str) -> None:
+        idle_profiler(self.trainer)
         if not hasattr(self, "network"):
             self.network = self.make_network(self.data.prepared.encoder.width, self.data.prepared.schema.outputs)
         self.name = self.name or type(self.network).__name__.lower()
@@ -100,6 +102,7 @@ class TabularModule(LightningModule):
         monitor = {"monitor": scheduler.monitor} if isinstance(scheduler, ReduceLROnPlateau) else {}
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **monitor}}
 
+    @fixed_signature
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.loss(self.network(batch[0]), batch[1])
         # Logging each step would cost as much as the step, and checking it would stall a GPU.

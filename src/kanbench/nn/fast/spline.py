@@ -1,0 +1,106 @@
+"""The spline kernels as a torch operation."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import islice
+from math import factorial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kanbench.nn.fast import spline_kernels as kernels
+from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward, run
+from kanbench.nn.fast.lanes import ONE, UNIT
+from kanbench.nn.splines import pieces
+
+Spec = tuple[Callable[..., Tensor], int, Tensor]  # a layer's definition in plain torch, its degree and its grid_range
+FEW_ROWS = 3
+_NO_GRADIENT = np.empty((0, 0), np.float32)
+
+
+@cache
+def _polynomials(degree: int) -> tuple[Any, Any]:
+    """The spline pieces and their derivatives, as tuples so that Numba unrolls the loops over them."""
+    rows = np.array(pieces(degree)) / factorial(degree)
+    return tuple(map(tuple, rows.tolist())), tuple(tuple(np.polyder(row).tolist()) for row in rows)
+
+
+@cache
+def _width(outputs: int, inputs: int) -> tuple[int, ...]:
+    """The outputs in a tile. Each width is compiled apart, which the narrowest repays only with many inputs."""
+    if outputs <= UNIT and inputs > 16:
+        return ONE
+    lanes = 16 if outputs <= 16 else 32 if outputs <= 32 or 64 < outputs <= 96 else 64
+    return (0,) * (lanes // UNIT)
+
+
+def _work(x: np.ndarray, outputs: int) -> int:
+    return x.size * (outputs + 32)
+
+
+def _layers(specs: Sequence[Spec], weights: Sequence[Tensor]) -> list[tuple[Any, int]]:
+    arrays = map(array, weights)
+    return [((array(grid), *islice(arrays, 3)), degree) for _, degree, grid in specs]
+
+
+def _forward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int) -> np.ndarray:
+    grid, base, spline, scaler = layer
+    (outputs, inputs, splines), values = spline.shape, _polynomials(degree)[0]
+    # The kernels check no bounds.
+    if x.shape[1] != inputs:
+        raise ValueError(f"expected input of shape [..., {inputs}], but got {list(x.shape)}")
+    if not (base.shape == scaler.shape == (outputs, inputs) and grid.shape == (inputs, 2)):
+        raise ValueError(f"the weights and grid_range disagree with base_weight's shape {list(base.shape)}")
+    y = np.empty((len(x), outputs), np.float32)
+    if len(x) <= FEW_ROWS and inputs * splines >= UNIT:
+        kernels.forward_few(x, layer, values, y)
+    else:
+        run(kernels.forward, (x, layer, values, _width(outputs, inputs), y), len(x), _work(x, outputs))
+    return y
+
+
+def _backward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int, dy: np.ndarray, into_x: bool) -> Any:
+    outputs, inputs = layer[1].shape
+    grads = (np.empty_like(x) if into_x else _NO_GRADIENT, *map(np.empty_like, layer[1:]))
+    arguments = (x, layer, *_polynomials(degree), _width(outputs, inputs), dy, grads)
+    run(kernels.backward, arguments, inputs, _work(x, outputs))
+    return grads
+
+
+def _plain(specs: Sequence[Spec], x: Tensor, *weights: Tensor) -> Tensor:
+    for number, (plain, _, _) in enumerate(specs):
+        x = plain(x, *weights[3 * number : 3 * number + 3])
+    return x
+
+
+class _SplineLayers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, specs: Sequence[Spec], x: Tensor, *weights: Tensor) -> Tensor:
+        ctx.specs, ctx.layers, passed = specs, _layers(specs, weights), [array(x)]
+        for layer in ctx.layers:
+            passed.append(_forward(passed[-1], *layer))
+        ctx.save_for_backward(x, *map(torch.from_numpy, passed[1:-1]), *weights)
+        return torch.from_numpy(passed[-1])
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        tensors, depth = ctx.saved_tensors, len(ctx.layers)
+        if needs_plain_backward(upstream):
+            return None, *plain_backward(partial(_plain, ctx.specs), (tensors[0], *tensors[depth:]), upstream)
+        dy, found = array(upstream), []
+        for number in reversed(range(depth)):
+            dy, *grads = _backward(array(tensors[number]), *ctx.layers[number], dy, number or ctx.needs_input_grad[1])
+            found[:0] = map(torch.from_numpy, grads)
+        return None, torch.from_numpy(dy) if dy.size else None, *found
+
+
+def spline_layers(specs: Sequence[Spec], x: Tensor, *weights: Tensor) -> Tensor:
+    """Layers in turn on `[rows, inputs]`, each with three of the weights. One autograd node costs less than several."""
+    if torch.is_grad_enabled():
+        return _SplineLayers.apply(specs, x, *weights)
+    y = array(x)
+    for layer in _layers(specs, weights):
+        y = _forward(y, *layer)
+    return torch.from_numpy(y)
