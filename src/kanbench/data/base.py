@@ -12,7 +12,7 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
 from kanbench import UserError
-from kanbench.data import splits
+from kanbench.data import limits, splits
 from kanbench.data.batches import Batches
 from kanbench.data.encoder import Encoder
 from kanbench.data.fitting import Scaling, fit_encoder
@@ -68,7 +68,7 @@ class TableModule(LightningDataModule):
     drop_incomplete: bool = False
     scaling: Scaling = "standard"
     scale_only: list[str] | None = None
-    max_categories: int = 100
+    max_categories: int = limits.KEPT_CATEGORIES
     batch_size: int = 512
     min_batches: int = 1
 

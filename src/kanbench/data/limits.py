@@ -2,6 +2,7 @@
 
 from kanbench import UserError
 
+KEPT_CATEGORIES = 100  # one-hot inputs for each column, unless a config says otherwise
 LIMITS = {
     "columns": 5_000,
     "classes": 1_000,

@@ -28,6 +28,7 @@ from kanbench.training.callbacks import EpochTimer, FlopCounter
 from kanbench.training.module import TabularModule
 from kanbench.training.quiet import quiet
 from kanbench.training.saved import read_checkpoint
+from kanbench.training.threads import using_threads
 
 TRAINER_DEFAULTS = {
     "max_epochs": 10,
@@ -135,15 +136,11 @@ class KanbenchCLI(LightningCLI):
         return yaml.load(self.dump(), _YAML_LOADER)
 
     def execute(self) -> None:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(self._get(self.config, "threads"))
         try:
-            with quiet():
+            with quiet(), using_threads(self._get(self.config, "threads")):
                 self._fit() if self.subcommand == "fit" else self._evaluate()
         except MisconfigurationException as error:
             raise UserError(str(error)) from error
-        finally:
-            torch.set_num_threads(threads)
 
     def _evaluate(self) -> None:
         if self.subcommand == "validate" and not len(self.datamodule.prepared.split.val):

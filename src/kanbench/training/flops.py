@@ -1,10 +1,4 @@
-"""Counts floating-point operations, element-wise work included.
-
-The convention: a multiply-add is 2. Any other element-wise operation on floats is 1 for each element,
-exp, floor and clamp included; sigmoid is 3 and SiLU 4. A reduction is 1 for each element that it reads.
-Copies, casts and integer work are free, as is work that does not grow with the rows. A KAN is counted
-in its plain torch form, whose matrix product includes the splines that are zero.
-"""
+"""Counts floating-point operations, element-wise work included, under the convention in docs/configuration.md."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +8,8 @@ from torch import Tensor, nn
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+
+from kanbench.training.threads import using_threads
 
 aten = torch.ops.aten
 _PER_ELEMENT = {
@@ -100,13 +96,9 @@ def hardware_flops_per_row(network: nn.Module, batch: Tensor) -> tuple[float | N
             papi_low.cleanup_eventset(counters)
             papi_low.destroy_eventset(counters)
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # PAPI sees only the calling thread
     try:
-        with torch.no_grad():
+        with torch.no_grad(), using_threads(1):  # PAPI sees only the calling thread
             total = _in_eval_mode(network, count)
     except Exception as error:  # pypapi's exceptions share no public base class
         return None, f"PAPI_SP_OPS is unavailable: {error}"
-    finally:
-        torch.set_num_threads(threads)
     return (total / len(batch), None) if total > 0 else (None, "PAPI_SP_OPS counted nothing")

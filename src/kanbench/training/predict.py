@@ -1,17 +1,20 @@
 """Scores the rows of a file."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
+import torch
 
 from kanbench.data.files.infer import read_features
 from kanbench.data.files.options import ReadOptions
 from kanbench.paths import replacing
 from kanbench.reporting.results import spreadsheet_text
 from kanbench.training.saved import Predictor
+from kanbench.training.threads import using_threads
 
-ROWS_PER_CHUNK = 100_000
+ROWS_PER_CHUNK = 50_000
 
 
 def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptions) -> list[str]:
@@ -19,13 +22,20 @@ def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptio
     schema = predictor.schema
     features = read_features(path, schema, options)
     labels = pa.array([spreadsheet_text(label) for label in schema.classes or ()])
-    with replacing(out) as partial, partial.open("wb") as stream:
-        for start in range(0, len(features), ROWS_PER_CHUNK):
-            answers = predictor.predict(features.iloc[start : start + ROWS_PER_CHUNK])
-            columns = {"prediction": labels.take(answers.argmax(1)) if schema.classes else answers[:, 0]}
-            for label, probabilities in zip(schema.classes or (), answers.T):
-                columns[f"probability_{label}"] = probabilities.astype("float32")
-            pyarrow.csv.write_csv(pa.table(columns), stream, pyarrow.csv.WriteOptions(include_header=start == 0))
+
+    def score(start: int) -> pa.Buffer:
+        answers = predictor.predict(features.iloc[start : start + ROWS_PER_CHUNK])
+        columns = {"prediction": labels.take(answers.argmax(1)) if schema.classes else answers[:, 0]}
+        for label, probabilities in zip(schema.classes or (), answers.T):
+            columns[f"probability_{label}"] = probabilities.astype("float32")
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(columns), text, pyarrow.csv.WriteOptions(include_header=start == 0))
+        return text.getvalue()
+
+    # Whole chunks share out better than the short operations within one.
+    workers = torch.get_num_threads()
+    with using_threads(1), ThreadPoolExecutor(workers) as pool, replacing(out) as partial, partial.open("wb") as stream:
+        stream.writelines(pool.map(score, range(0, len(features), ROWS_PER_CHUNK)))
     notes = []
     for name, known in schema.vocabulary.items():
         if unknown := int((~features[name].isin(known)).sum()):

@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -67,7 +68,7 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
     limits.check("cells", width * text.count("\n"))
     body = text[sum(map(len, islice(io.StringIO(sample, newline=""), skip))) :]
     # Arrow is several times faster, but knows neither stray trailing separators nor a space before a quote.
-    if f'{separator} "' not in body and body.count('"') % 2 == 0:
+    if '"' not in body or (f'{separator} "' not in body and body.count('"') % 2 == 0):
         try:
             table = pyarrow.csv.read_csv(
                 io.BytesIO(body.encode()),
@@ -149,6 +150,11 @@ def _read_bytes(path: Path) -> bytes:
     return gzip.decompress(raw)
 
 
+def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text comes back in the type that pandas keeps it in."""
+    return pc.utf8_trim_whitespace(cells).cast(pa.large_string()) if cells.type == pa.string() else cells
+
+
 def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> Cells:
     """`expected` holds column names that help to find the header."""
     try:
@@ -163,8 +169,8 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
         raise UserError(f"cannot read {path}: {error}. Name its encoding with --encoding.") from error
     except (OSError, ValueError, EOFError, zlib.error, csv.Error, zipfile.BadZipFile, CalamineError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    trimmed = [pc.utf8_trim_whitespace(cells) if cells.type == pa.string() else cells for cells in table.columns]
-    frame = pa.table(trimmed, names=table.column_names).to_pandas()
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        frame = pa.table(list(pool.map(_trim, table.columns)), names=table.column_names).to_pandas()
     frame.index += 1
     blank = frame.index
     for name in frame:

@@ -1,10 +1,12 @@
 """From a user's file to a table for training, or to the features that a trained model needs."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from kanbench import UserError
 from kanbench.data.files import values
@@ -122,13 +124,15 @@ def read_table(
 def read_features(path: Path, schema: Schema, options: ReadOptions) -> pd.DataFrame:
     """New rows, found by column name and read with the kinds that training settled."""
     reader = ColumnReader(read_cells(path, options, [column.name for column in schema.columns]), options)
-    features: dict[str, pd.Series] = {}
-    for column in schema.columns:
+
+    def read(column: Column) -> dict[str, pd.Series]:
         name = reader.find(column.name)
         if column.kind == "date":
-            features |= values.date_features(reader.dates(name, options.date_format or column.date_format)[1], column)
-        elif column.kind == "number":
-            features[column.name] = reader.numbers(name, column)[1]
-        else:
-            features[column.name] = reader.categories(name, schema.vocabulary[column.name])[1]
-    return pd.DataFrame(features)
+            return values.date_features(reader.dates(name, options.date_format or column.date_format)[1], column)
+        if column.kind == "number":
+            return {column.name: reader.numbers(name, column)[1]}
+        return {column.name: reader.categories(name, schema.vocabulary[column.name])[1]}
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        features = {name: cells for part in pool.map(read, schema.columns) for name, cells in part.items()}
+    return pd.DataFrame(features, copy=False)

@@ -36,7 +36,7 @@ DATE_SHAPE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|[A-Za-z]{3,9} \d\d
 DATE_PARTS = {
     "day count": lambda dates: (dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1).as_unit("s"),
     "month": lambda dates: dates.dt.month,
-    "weekday": lambda dates: dates.dt.weekday,
+    "weekday": lambda dates: dates.dt.day_of_week,
     "hour": lambda dates: dates.dt.hour,
 }
 
