@@ -22,14 +22,15 @@ from kanbench.estimators import KANClassifier
 STUDY = Path(__file__).parents[1] / "results" / "paper"
 # Training rows, inputs and classes under the paper's protocol.
 PAPER_SIZES = {
-    **{
-        "breast_cancer": (455, 30, 2),
-        "spam": (3_680, 57, 2),
-        "musk": (5_278, 166, 2),
-        "dry_bean": (10_888, 16, 7),
-    },
-    **{"gamma": (15_216, 10, 2), "adult": (36_177, 103, 2), "shuttle": (46_400, 7, 7)},
-    **{"diabetes": (202_944, 19, 2), "poker_dealt": (820_008, 10, 10)},
+    "breast_cancer": (455, 30, 2),
+    "spam": (3_680, 57, 2),
+    "musk": (5_278, 166, 2),
+    "dry_bean": (10_888, 16, 7),
+    "gamma": (15_216, 10, 2),
+    "adult": (36_177, 103, 2),
+    "shuttle": (46_400, 7, 7),
+    "diabetes": (202_944, 19, 2),
+    "poker_dealt": (820_008, 10, 10),
 }
 
 
@@ -68,14 +69,7 @@ def tables(scratch: Path) -> None:
         for count in (100, 100_000, 1_000_000):
             path = _write_table(scratch / "rows.csv", count)
             predicting = kanbench("predict", scratch / "compared", path, "--out", scratch / "out.csv")
-            configs = (
-                "--config",
-                "table",
-                "--config",
-                "recipes/strong",
-                "--trainer.default_root_dir",
-                scratch,
-            )
+            configs = ("--config", "table", "--config", "recipes/strong", "--trainer.default_root_dir", scratch)
             fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
             reading = seconds(lambda path=path: pd.read_csv(path))
             yield [
@@ -84,11 +78,7 @@ def tables(scratch: Path) -> None:
                 *(f"{time:.1f} s, {peak:,.0f} MB" for time, peak in (predicting, fitting)),
             ]
 
-    table(
-        "Growth with rows, whole processes",
-        ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, 5 epochs"],
-        rows(),
-    )
+    table("Growth with rows, whole processes", ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, 5 epochs"], rows())
 
 
 def _imodelsx_classifier() -> object:

@@ -58,11 +58,6 @@ def _against_peers(shapes: list[tuple[list[int], int, int]], work: Callable[...,
 _HEADINGS = ["KAN", "Batch", "Grid", "kanbench, µs", "against compiled inkan", "against Cox-de Boor"]
 
 
-def first() -> None:
-    torch.set_num_threads(1)
-    table("Forward and backward, 1 thread", _HEADINGS, _against_peers(SHAPES[:4], _both_passes))
-
-
 def layer() -> None:
     for threads in (1, 2):
         torch.set_num_threads(threads)
@@ -73,11 +68,7 @@ def layer() -> None:
 def inference() -> None:
     torch.set_num_threads(1)
     shapes = [(widths, batch, 5) for batch in (1, 100_000) for widths in ([16, 5, 7], [41, 19, 3], [10, 100, 10])]
-    table(
-        "Inference, 1 thread",
-        _HEADINGS,
-        _against_peers([([256, 256, 10], 1, 5), *shapes], nn.Module.__call__),
-    )
+    table("Inference, 1 thread", _HEADINGS, _against_peers([([256, 256, 10], 1, 5), *shapes], nn.Module.__call__))
 
 
 def step() -> None:
@@ -96,15 +87,13 @@ def step() -> None:
 
     def rows() -> Iterator[list[object]]:
         for inputs, width, classes in PAPER_SHAPES:
-            networks = KAN([inputs, width, classes]), MLP([inputs, 10 * width, classes])
-            kan, mlp = race([stepper(network, inputs, classes) for network in networks])
-            yield [[inputs, width, classes], f"{kan * 1e6:,.0f}", f"{mlp * 1e6:,.0f}", f"{kan / mlp:.2f}"]
+            plain = nn.Sequential(nn.Linear(inputs, 10 * width), nn.SiLU(), nn.Linear(10 * width, classes))
+            networks = KAN([inputs, width, classes]), plain, MLP([inputs, 10 * width, classes])
+            kan, *mlps = race([stepper(network, inputs, classes) for network in networks])
+            yield [[inputs, width, classes], f"{kan * 1e6:,.0f}", *(f"{kan / mlp:.2f}" for mlp in mlps)]
 
-    table(
-        "A training step without Lightning, batch 512, 1 thread",
-        ["KAN", "KAN, µs", "MLP, µs", "Ratio"],
-        rows(),
-    )
+    headings = ["KAN", "KAN, µs", "over a plain torch MLP's", "over kanbench's MLP's"]
+    table("A training step without Lightning, batch 512, 1 thread", headings, rows())
 
 
 def memory() -> None:

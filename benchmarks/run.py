@@ -10,8 +10,7 @@ import layers
 from kanbench.training.finish import environment
 
 IN_MEMORY = {
-    work.__name__: work
-    for work in (layers.first, layers.layer, layers.inference, layers.step, layers.memory, commands.estimator)
+    work.__name__: work for work in (layers.layer, layers.inference, layers.step, layers.memory, commands.estimator)
 }
 ON_DISK = {
     work.__name__: work

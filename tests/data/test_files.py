@@ -65,6 +65,8 @@ SAME = {
     "blank rows": "\n" + CLEAN.replace("no\n", "no\n\n,,,\n  \n"),
     "title": "Sales, 2026\nDraft\n\n" + CLEAN,
     "padded title": "Sales,,,\nSource:,till,,\n,,,\n" + CLEAN,
+    "labelled totals": CLEAN + "1020,Total,,\n",
+    "bare totals": (CLEAN + "1020.00,,202,yes\n").replace(",", ";").replace(".", ","),
     "spaces": CLEAN.replace(",", " , "),
     "spaces before quotes": CLEAN.replace(",male", ', "male"'),
     "letter case": CLEAN.replace(",male", ",MALE", 2),
@@ -240,7 +242,7 @@ def read_new(read, save):
     def run(training, content):
         table = read(training)
         schema = fit_encoder(table, np.arange(len(table.target)), "standard", None, 100)[0]
-        return schema, *schema.arrays(read_features(save(content), schema, ReadOptions()))
+        return schema, *schema.arrays(read_features(save(content), schema, ReadOptions())[0])
 
     return run
 
@@ -267,3 +269,8 @@ def test_new_rows_go_by_name_and_saved_kinds(read_new):
 def test_bad_new_rows_are_located(read_new, training, content, cause):
     with pytest.raises(UserError, match=cause):
         read_new(training, content)
+
+
+@pytest.mark.parametrize("last", ["12.5,Total,3,yes", "5000,Total,3,yes", "1020,male,3,yes"])
+def test_a_last_row_that_only_resembles_totals_is_kept(read, last):
+    assert len(read(CLEAN + last).target) == len(ROWS) + 1

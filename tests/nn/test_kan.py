@@ -85,6 +85,19 @@ def test_a_network_in_one_call_agrees_with_its_layers(order):
     assert seen == [True]
 
 
+def test_a_layer_of_another_precision_is_not_misread():
+    network = KAN([3, 4, 2])
+    network.layers[1].double()
+    with pytest.raises(TypeError, match="float32"):
+        network(torch.randn(5, 3))
+
+
+def test_a_nan_reaches_no_other_rows_gradient():
+    x = torch.randn(9, 40)
+    x[0, 0] = torch.nan
+    assert value_and_gradients(lively(40, 3), x, True)[1][1:].isfinite().all()
+
+
 def test_the_kernel_is_the_default():
     assert "SplineLayer" in KANLinear(3, 2)(torch.randn(5, 3)).grad_fn.name()
 

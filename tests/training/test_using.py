@@ -55,7 +55,7 @@ def test_onnx_agrees_with_predict(name, request, cli, customers, predicted, tmp_
     cli("export", run, "--out", tmp_path / "model.onnx")
     session, schema = onnxruntime.InferenceSession(tmp_path / "model.onnx"), load_run(run).predictor.schema
     assert json.loads(session.get_modelmeta().custom_metadata_map["vocabulary"]) == schema.vocabulary
-    arrays = dict(zip(["numbers", "codes"], schema.arrays(read_features(path, schema, ReadOptions()))))
+    arrays = dict(zip(["numbers", "codes"], schema.arrays(read_features(path, schema, ReadOptions())[0])))
     expected = predicted(run, path).select_dtypes("number")
     for rows in (1, 500):
         (found,) = session.run(None, {item.name: arrays[item.name][:rows] for item in session.get_inputs()})

@@ -34,8 +34,9 @@ class MLP(nn.Module):
         self.dropout, self.output_silu = dropout, output_silu
 
     def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = self.layers
-        if len(hidden) == 1 and _fit_one_kernel(x, *hidden, last):
+        layers: list[Any] = list(self.layers)
+        *hidden, last = layers
+        if len(hidden) == 1 and _fit_one_kernel(x, hidden[0], last):
             rate = self.dropout if self.training else 0
             y = fast.hidden_layer(x, rate, hidden[0].weight, hidden[0].bias, last.weight, last.bias)
         else:

@@ -53,7 +53,10 @@ def describe(path: Path, target: str, options: ReadOptions, **selection: Any) ->
     table = read_table(path, target, options, **selection)
     if len(table.target) < FEWEST_ROWS:
         raise UserError(f"{path} has {len(table.target)} usable rows, and a comparison needs {FEWEST_ROWS}.")
-    inputs = sum(1 if cells.dtype == float else min(cells.nunique(), limits.KEPT_CATEGORIES) for _, cells in table.features.items())
+    inputs = sum(
+        1 if cells.dtype == float else min(cells.nunique(), limits.KEPT_CATEGORIES)
+        for _, cells in table.features.items()
+    )
     limits.check("inputs after encoding", inputs)
     limits.check("cells after encoding", inputs * len(table.target))
     for name in giveaways(table):

@@ -20,7 +20,7 @@ ROWS_PER_CHUNK = 50_000
 def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptions) -> list[str]:
     """Write a row of predictions for each row of the file, and return what the user should know."""
     schema = predictor.schema
-    features = read_features(path, schema, options)
+    features, notes = read_features(path, schema, options)
     labels = pa.array([spreadsheet_text(label) for label in schema.classes or ()])
 
     def score(start: int) -> pa.Buffer:
@@ -36,7 +36,6 @@ def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptio
     workers = torch.get_num_threads()
     with using_threads(1), ThreadPoolExecutor(workers) as pool, replacing(out) as partial, partial.open("wb") as stream:
         stream.writelines(pool.map(score, range(0, len(features), ROWS_PER_CHUNK)))
-    notes = []
     for name, known in schema.vocabulary.items():
         if unknown := int((~features[name].isin(known)).sum()):
             notes.append(f"{name}: {unknown:,} row(s) hold a category that was unseen or rare in training.")

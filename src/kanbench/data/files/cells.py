@@ -24,6 +24,7 @@ from kanbench import UserError
 from kanbench.data import limits
 from kanbench.data.files.layout import SAMPLE_ROWS, check_names, find_layout, guess_separator, used_width
 from kanbench.data.files.options import ReadOptions
+from kanbench.data.files.totals import ends_in_totals
 from kanbench.data.table import as_text
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
@@ -178,5 +179,10 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
         blank = blank[cells.isna() if cells.dtype == float else cells == ""]
     if len(blank) == len(frame):
         raise UserError(f"{path} has a header but no rows.")
-    # A typed file has no decorative blank rows: there, an empty row is a row.
-    return Cells(frame if raw.startswith(b"PAR1") or blank.empty else frame.drop(blank), notes, point)
+    if raw.startswith(b"PAR1"):  # a typed file has no decorative rows: there, an empty row is a row
+        return Cells(frame, notes, point)
+    frame = frame if blank.empty else frame.drop(blank)
+    if ends_in_totals(frame):
+        frame = frame.iloc[:-1]
+        notes.append("Left out the last row, which holds the columns' totals.")
+    return Cells(frame, notes, point)

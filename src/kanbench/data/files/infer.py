@@ -121,9 +121,10 @@ def read_table(
     return table
 
 
-def read_features(path: Path, schema: Schema, options: ReadOptions) -> pd.DataFrame:
-    """New rows, found by column name and read with the kinds that training settled."""
-    reader = ColumnReader(read_cells(path, options, [column.name for column in schema.columns]), options)
+def read_features(path: Path, schema: Schema, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
+    """New rows, found by column name and read with the kinds that training settled, and notes on the file."""
+    file = read_cells(path, options, [column.name for column in schema.columns])
+    reader = ColumnReader(file, options)
 
     def read(column: Column) -> dict[str, pd.Series]:
         name = reader.find(column.name)
@@ -135,4 +136,4 @@ def read_features(path: Path, schema: Schema, options: ReadOptions) -> pd.DataFr
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         features = {name: cells for part in pool.map(read, schema.columns) for name, cells in part.items()}
-    return pd.DataFrame(features, copy=False)
+    return pd.DataFrame(features, copy=False), file.notes

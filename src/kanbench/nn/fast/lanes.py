@@ -28,9 +28,17 @@ class LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(ir.FloatType(), lanes.count))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: Lanes) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.bitcast(builder.gep(array.data, [args[1]]), context.get_value_type(lanes).as_pointer())
+def _address(context: Any, builder: Any, signature: Any, args: Any, at: int = 0, offset: Any = None) -> Any:
+    """Of the array that is argument `at`, at the flat offset that follows it unless another is given."""
+    kind = signature.args[at]
+    if kind.dtype != types.float32:
+        raise TypeError(f"the kernels take float32, not {kind.dtype}")
+    data = context.make_array(kind)(context, builder, args[at]).data
+    return builder.gep(data, [args[at + 1] if offset is None else offset])
+
+
+def _vector(builder: Any, address: Any, size: int) -> Any:
+    return builder.bitcast(address, ir.VectorType(ir.FloatType(), size).as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, args: list[Any], **flags: Any) -> Any:
@@ -57,7 +65,7 @@ def _mask(builder: Any, count: Any, size: int) -> Any:
 
 def _load_first(builder: Any, address: Any, count: Any, size: int) -> Any:
     vector = ir.VectorType(ir.FloatType(), size)
-    arguments = [address, _INDEX(4), _mask(builder, count, size), vector(None)]
+    arguments = [_vector(builder, address, size), _INDEX(4), _mask(builder, count, size), vector(None)]
     return _call(builder, f"llvm.masked.load.v{size}f32.p0", vector, arguments)
 
 
@@ -67,7 +75,7 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     lanes = Lanes(UNIT * len(width))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, lanes)
+        address = _vector(builder, _address(context, builder, signature, args), lanes.count)
         return builder.load(address, align=4, typ=context.get_value_type(lanes))
 
     return lanes(array, types.intp, width), generate
@@ -79,7 +87,7 @@ def load_first(_: Any, array: Any, offset: Any, width: Any, count: Any) -> Any:
     lanes = Lanes(UNIT * len(width))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load_first(builder, _address(context, builder, signature, args, lanes), args[3], lanes.count)
+        return _load_first(builder, _address(context, builder, signature, args), args[3], lanes.count)
 
     return lanes(array, types.intp, width, types.intp), generate
 
@@ -87,7 +95,7 @@ def load_first(_: Any, array: Any, offset: Any, width: Any, count: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, lanes), align=4)
+        builder.store(args[2], _vector(builder, _address(context, builder, signature, args), lanes.count), align=4)
 
     return types.void(array, types.intp, lanes), generate
 
@@ -144,7 +152,7 @@ def unit_totals(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         starts = (builder.add(args[1], args[1].type(UNIT * unit)) for unit in range(UNIT))
-        addresses = (_address(context, builder, signature, (args[0], start), Lanes(UNIT)) for start in starts)
+        addresses = (_vector(builder, _address(context, builder, signature, args, 0, start), UNIT) for start in starts)
         units = [builder.load(address, align=4, typ=context.get_value_type(Lanes(UNIT))) for address in addresses]
         for picks in _ROUNDS:
             pairs = zip(units[::2], units[1::2])
@@ -160,12 +168,11 @@ def transpose_square(_: Any, source: Any, at: Any, step: Any, target: Any, to: A
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         height, length, room = cgutils.unpack_tuple(builder, args[6])
-        number, unit = height.type, context.get_value_type(Lanes(UNIT))
+        number = height.type
 
         def address(array: int, row: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, args[array]).data
             offset = builder.add(args[array + 1], builder.mul(args[array + 2], number(row)))
-            return builder.bitcast(builder.gep(data, [offset]), unit.as_pointer())
+            return _vector(builder, _address(context, builder, signature, args, array, offset), UNIT)
 
         def within(row: int, limit: Any) -> Any:
             return builder.icmp_signed("<", number(row), limit)
@@ -192,7 +199,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading a cache line. Harmless at any offset."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, Lanes(UNIT))
+        address = _address(context, builder, signature, args)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INDEX(0), _INDEX(3), _INDEX(1)])
 
     return types.void(array, types.intp), generate
@@ -203,8 +210,7 @@ def copy(_: Any, source: Any, start: Any, target: Any, to: Any, count: Any) -> A
     """Copy `count` floats between flat offsets. Slice assignment costs far more on short runs."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        origin = context.make_array(signature.args[0])(context, builder, args[0]).data
-        goal = context.make_array(signature.args[2])(context, builder, args[2]).data
-        cgutils.raw_memcpy(builder, builder.gep(goal, [args[3]]), builder.gep(origin, [args[1]]), args[4], 4)
+        origin, goal = (_address(context, builder, signature, args, at) for at in (0, 2))
+        cgutils.raw_memcpy(builder, goal, origin, args[4], 4)
 
     return types.void(source, types.intp, target, types.intp, types.intp), generate

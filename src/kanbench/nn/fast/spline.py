@@ -89,9 +89,11 @@ class _SplineLayers(torch.autograd.Function):
         tensors, depth = ctx.saved_tensors, len(ctx.layers)
         if needs_plain_backward(upstream):
             return None, *plain_backward(partial(_plain, ctx.specs), (tensors[0], *tensors[depth:]), upstream)
-        dy, found = array(upstream), []
+        dy = array(upstream)
+        found: list[Tensor] = []
         for number in reversed(range(depth)):
-            dy, *grads = _backward(array(tensors[number]), *ctx.layers[number], dy, number or ctx.needs_input_grad[1])
+            layer, degree = ctx.layers[number]
+            dy, *grads = _backward(array(tensors[number]), layer, degree, dy, number > 0 or ctx.needs_input_grad[1])
             found[:0] = map(torch.from_numpy, grads)
         return None, torch.from_numpy(dy) if dy.size else None, *found
 

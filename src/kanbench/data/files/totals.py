@@ -1,0 +1,38 @@
+"""Recognises the row of sums that a spreadsheet puts under a table."""
+
+import numpy as np
+import pandas as pd
+
+from kanbench.data.files.values import parse_numbers
+
+FEWEST_TERMS = 5  # with fewer, a row could equal the sum by chance
+SAMPLE = 2_000
+_LABEL = r"(?i)(grand )?(totals?|totale|sum|summe|gesamt|suma|somme)\W*"
+
+
+def _could_be_sum(numbers: pd.Series) -> bool:
+    above, last = numbers.iloc[:-1].dropna(), numbers.iloc[-1]
+    return bool((above != 0).sum() >= FEWEST_TERMS and abs(last) > above.abs().max())
+
+
+def _is_sum(cells: pd.Series, decimal: str) -> bool:
+    sample = pd.concat([cells.iloc[: -1 : len(cells) // SAMPLE + 1], cells.iloc[-1:]])
+    if not _could_be_sum(parse_numbers(sample, decimal)):  # spares reading most columns whole
+        return False
+    numbers = parse_numbers(cells, decimal)
+    # The cells above may be shown rounded.
+    return bool(np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-3, atol=0))
+
+
+def ends_in_totals(text: pd.DataFrame) -> bool:
+    """Whether most numbers in the last row are their columns' sums, or one is and the row is labelled so."""
+    last = text.iloc[-1].astype("str")
+    numeric = last.index[parse_numbers(last, ".").notna() | parse_numbers(last, ",").notna()]
+    needed = 1 if last.str.fullmatch(_LABEL).any() else len(numeric) // 2 + 1
+    for position, name in enumerate(numeric):
+        if needed > len(numeric) - position:
+            return False
+        needed -= _is_sum(text[name], ".") or _is_sum(text[name], ",")
+        if not needed:
+            return True
+    return False
