@@ -1,5 +1,6 @@
 """The KAN beside its peers, outside any training loop."""
 
+import random
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,8 @@ from kanbench.nn import KAN, MLP
 from kanbench.training.module import TabularModule
 from kanbench.training.optim import AdamW
 
-# Widths, batch and grid size. The first four are the shapes that the kernel was designed for.
+Shape = tuple[list[int], int, int]  # widths, batch and grid size
+# The first four are the shapes that the kernel was designed for.
 SHAPES = [
     *(([16, 5, 7], 512, 5), ([166, 10, 2], 512, 5), ([10, 100, 10], 512, 5), ([256, 256, 10], 1024, 5)),
     *(([7, 1, 2], 64, 3), ([7, 256, 2], 4096, 3), ([512, 1, 2], 4096, 3), ([512, 256, 10], 64, 20)),
@@ -44,7 +46,7 @@ def _both_passes(network: nn.Module, x: torch.Tensor) -> None:
     network(x).square().sum().backward()
 
 
-def _against_peers(shapes: list[tuple[list[int], int, int]], work: Callable[..., object]) -> Iterator[list[object]]:
+def _against_peers(shapes: list[Shape], work: Callable[..., object]) -> Iterator[list[object]]:
     ratios = []
     for widths, batch, grid_size in shapes:
         x = torch.randn(batch, widths[0])
@@ -58,10 +60,20 @@ def _against_peers(shapes: list[tuple[list[int], int, int]], work: Callable[...,
 _HEADINGS = ["KAN", "Batch", "Grid", "kanbench, µs", "against compiled inkan", "against Cox-de Boor"]
 
 
-def layer() -> None:
+def layer(shapes: list[Shape] = SHAPES) -> None:
     for threads in (1, 2):
         torch.set_num_threads(threads)
-        table(f"Forward and backward, {threads} thread(s)", _HEADINGS, _against_peers(SHAPES, _both_passes))
+        table(f"Forward and backward, {threads} thread(s)", _HEADINGS, _against_peers(shapes, _both_passes))
+
+
+def untuned() -> None:
+    """Shapes drawn log-uniformly. Whoever tunes on these should change the seed."""
+    generator = random.Random(0)
+
+    def draw(low: int, high: int) -> int:
+        return round(low * (high / low) ** generator.random())
+
+    layer([([draw(7, 512), draw(1, 256), draw(2, 26)], draw(64, 4096), draw(3, 20)) for _ in range(12)])
 
 
 @torch.no_grad()

@@ -10,7 +10,8 @@ import layers
 from kanbench.training.finish import environment
 
 IN_MEMORY = {
-    work.__name__: work for work in (layers.layer, layers.inference, layers.step, layers.memory, commands.estimator)
+    work.__name__: work
+    for work in (layers.layer, layers.untuned, layers.inference, layers.step, layers.memory, commands.estimator)
 }
 ON_DISK = {
     work.__name__: work
