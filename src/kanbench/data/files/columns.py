@@ -14,12 +14,7 @@ from kanbench.data.files.layout import name_key
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Column
 
-SAMPLE = 2_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id([\W_]|$)|(key|no|nr|number)\.?$)|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
-
-
-def _spread(cells: pd.Series) -> pd.Series:
-    return cells.iloc[:: len(cells) // SAMPLE + 1]
 
 
 class ColumnReader:
@@ -42,7 +37,7 @@ class ColumnReader:
         """The decimal marks that the file's columns clearly use."""
         marks = set()
         for _, cells in self.frame.select_dtypes(exclude=float).items():
-            text = _spread(cells)
+            text = values.spread(cells)
             votes = values.decimal_votes(text)
             if values.bare_number(text).str.contains(r"\pL{3}").mean() < 0.5:
                 marks |= {mark for mark in votes if votes[mark] > sum(votes.values()) / 2}
@@ -104,9 +99,9 @@ class ColumnReader:
     def _date_format(self, text: pd.Series) -> str | None:
         distinct = text.drop_duplicates()
         given = self.options.date_format
-        if given and values.parse_dates(_spread(distinct), given).notna().mean() > 0.5:
+        if given and values.parse_dates(values.spread(distinct), given).notna().mean() > 0.5:
             return given
-        if _spread(text).str.fullmatch(values.DATE_SHAPE).mean() < 0.8:
+        if values.spread(text).str.fullmatch(values.DATE_SHAPE).mean() < 0.8:
             return None
         head = distinct.iloc[:20]
         likely = [form for form in values.DATE_FORMATS if values.parse_dates(head, form).notna().any()]
@@ -127,7 +122,7 @@ class ColumnReader:
     def dates(self, name: str, date_format: str | None = None) -> tuple[Column, pd.Series]:
         text = self.present(name).astype("str")
         # A spreadsheet may have rewritten all the dates. If only some fail, they are errors.
-        if not date_format or values.parse_dates(_spread(text), date_format).isna().all():
+        if not date_format or values.parse_dates(values.spread(text), date_format).isna().all():
             date_format = self._date_format(text) or date_format or self.options.date_format or "ISO8601"
         dates = values.parse_dates(text, date_format)
         if dates.isna().any():
@@ -145,7 +140,7 @@ class ColumnReader:
             return "number"
         if text.empty:
             return "category"
-        sample = _spread(text)
+        sample = values.spread(text)
         bare = values.bare_number(sample)
         is_number = bare.str.fullmatch(values.NUMBER["."]) | bare.str.fullmatch(values.NUMBER[","])
         share, numbers, others = is_number.mean(), sample[is_number].nunique(), sample[~is_number]
@@ -169,7 +164,7 @@ def uselessness(column: Column, cells: pd.Series) -> str | None:
     if distinct == 1 and (len(filled) == len(cells) or column.kind == "date"):
         return "constant"
     if column.kind == "category" and distinct > max(len(filled) / 2, min(20, len(filled) - 1)):
-        return "free text" if _spread(filled).astype("str").str.count(" ").mean() >= 2 else "an identifier"
+        return "free text" if values.spread(filled).astype("str").str.count(" ").mean() >= 2 else "an identifier"
     if column.kind == "number" and distinct > max(len(cells) / 2, 5) and (filled % 1 == 0).all():
         if distinct == len(cells) and filled.max() - filled.min() < 1.05 * distinct:
             return "a row number"

@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from kanbench.data.files.values import parse_numbers
+from kanbench.data.files.values import parse_numbers, spread
 
 FEWEST_TERMS = 5  # with fewer, a row could equal the sum by chance
-SAMPLE = 2_000
 _LABEL = r"(?i)(grand )?(totals?|totale|sum|summe|gesamt|suma|somme)\W*"
 
 
@@ -16,7 +15,7 @@ def _could_be_sum(numbers: pd.Series) -> bool:
 
 
 def _is_sum(cells: pd.Series, decimal: str) -> bool:
-    sample = pd.concat([cells.iloc[: -1 : len(cells) // SAMPLE + 1], cells.iloc[-1:]])
+    sample = cells.loc[spread(cells).index.union(cells.index[-1:])]
     if not _could_be_sum(parse_numbers(sample, decimal)):  # spares reading most columns whole
         return False
     numbers = parse_numbers(cells, decimal)
@@ -27,12 +26,13 @@ def _is_sum(cells: pd.Series, decimal: str) -> bool:
 def ends_in_totals(text: pd.DataFrame) -> bool:
     """Whether most numbers in the last row are their columns' sums, or one is and the row is labelled so."""
     last = text.iloc[-1].astype("str")
-    numeric = last.index[parse_numbers(last, ".").notna() | parse_numbers(last, ",").notna()]
+    readable = {mark: parse_numbers(last, mark).notna() for mark in ".,"}
+    numeric = last.index[readable["."] | readable[","]]
     needed = 1 if last.str.fullmatch(_LABEL).any() else len(numeric) // 2 + 1
     for position, name in enumerate(numeric):
         if needed > len(numeric) - position:
             return False
-        needed -= _is_sum(text[name], ".") or _is_sum(text[name], ",")
+        needed -= any(readable[mark][name] and _is_sum(text[name], mark) for mark in readable)
         if not needed:
             return True
     return False

@@ -13,6 +13,7 @@ from kanbench.data import limits
 from kanbench.data.files.layout import name_key
 from kanbench.data.table import BLANK, Column, as_text
 
+SAMPLE = 2_000
 MISSING = [
     *("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n"),
     *("inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
@@ -39,6 +40,11 @@ DATE_PARTS = {
     "weekday": lambda dates: dates.dt.day_of_week,
     "hour": lambda dates: dates.dt.hour,
 }
+
+
+def spread(cells: pd.Series) -> pd.Series:
+    """A sample, evenly spaced over the column."""
+    return cells.iloc[:: len(cells) // SAMPLE + 1]
 
 
 def present(cells: pd.Series, missing: Sequence[str] | None) -> pd.Series:
