@@ -7,7 +7,7 @@ from pathlib import Path
 import commands
 import layers
 
-from kanbench.training.finish import environment
+from kanbench.training.result import environment
 
 IN_MEMORY = {
     work.__name__: work

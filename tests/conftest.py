@@ -92,7 +92,7 @@ def customers(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fit_table(fit):
     def run(path, target, *args):
-        short = ("--trainer.max_epochs=8", "--model.lr_scheduler.T_max=8", "--model.hidden=[6]")
+        short = ("--trainer.max_epochs=8", "--model.hidden=[6]")
         return fit("-c", "table", "-c", "recipes/strong", "--data.path", path, "--data.target", target, *short, *args)
 
     return run

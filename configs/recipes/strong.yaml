@@ -10,8 +10,7 @@ model:
     class_path: kanbench.training.optim.AdamW
     init_args: {lr: 0.03, weight_decay: 0.15}
   lr_scheduler:
-    class_path: torch.optim.lr_scheduler.CosineAnnealingLR
-    init_args: {T_max: 40}
+    class_path: kanbench.training.optim.CosineDecay
 trainer:
   max_epochs: 40
   callbacks:

@@ -1,7 +1,6 @@
 """The KAN as a scikit-learn estimator, trained by the recipe in configs/recipes/strong.yaml."""
 
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -9,8 +8,7 @@ import numpy as np
 import pandas as pd
 import yaml
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
+from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -19,27 +17,25 @@ from sklearn.utils.validation import (
     column_or_1d,
     validate_data,
 )
-from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from kanbench.data import splits
 from kanbench.data.base import TableModule
 from kanbench.data.table import Schema, Table, as_category
-from kanbench.nn import KAN
 from kanbench.paths import CONFIGS
-from kanbench.training.callbacks import KeepBest
-from kanbench.training.in_memory import fit_in_memory
-from kanbench.training.module import TabularModule
-from kanbench.training.optim import AdamW
+from kanbench.training.config import parse
+from kanbench.training.in_memory import RECIPE_KEYS, fit_in_memory, one_at_a_time
 from kanbench.training.saved import Predictor
+from kanbench.training.trainer import as_list
 
-_RECIPE = yaml.safe_load((CONFIGS / "recipes" / "strong.yaml").read_bytes())
+RECIPE = CONFIGS / "recipes" / "strong.yaml"
+_RECIPE = yaml.safe_load(RECIPE.read_bytes())
 _OPTIMIZER = _RECIPE["model"]["optimizer"]["init_args"]
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 FEWEST_ROWS_TO_VALIDATE = 80
 
 
 @dataclass(kw_only=True, eq=False)
-class _AllRows(TableModule):
+class AllRows(TableModule):
     """A table in memory, with no test rows."""
 
     def split_rows(self) -> splits.Split:
@@ -65,6 +61,11 @@ def _column(name: str, values: pd.Series, schema: Schema | None) -> pd.Series:
     return numbers
 
 
+def _joined(recipes: list[Any], own: list[Any]) -> list[Any]:
+    """As in a config, a callback replaces the recipe's only if it is of the same class."""
+    return [callback for callback in recipes if type(callback) not in map(type, own)] + own
+
+
 class _KANEstimator(BaseEstimator):
     """Takes arrays or DataFrames. Columns that are not numeric are categories, and values may be missing.
 
@@ -78,17 +79,6 @@ class _KANEstimator(BaseEstimator):
         random_state: Seeds the weights, the batches and the validation rows.
         trainer_options: Further arguments for Lightning's Trainer, such as `accelerator` or `callbacks`.
     """
-
-    _parameter_constraints = {
-        "hidden": ["array-like"],
-        "grid_size": [Interval(Integral, 1, None, closed="left")],
-        "epochs": [Interval(Integral, 1, None, closed="left")],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
-        "weight_decay": [Interval(Real, 0, None, closed="left")],
-        "validation_fraction": [Interval(Real, 0, 0.5, closed="both")],
-        "random_state": ["random_state"],
-        "trainer_options": [dict, None],
-    }
 
     def __init__(
         self,
@@ -131,8 +121,29 @@ class _KANEstimator(BaseEstimator):
     def _target(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, ensure_2d=False, dtype=float, input_name="y")
 
+    def _check_options(self) -> None:
+        for width in column_or_1d(self.hidden).tolist():
+            check_scalar(width, "hidden", Integral, min_val=1)
+        check_scalar(self.grid_size, "grid_size", Integral, min_val=1)
+        check_scalar(self.epochs, "epochs", Integral, min_val=1)
+        check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
+        check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
+        check_scalar(self.validation_fraction, "validation_fraction", Real, min_val=0, max_val=0.5)
+
+    def _options(self, seed: int) -> dict[str, Any]:
+        """What this estimator changes in the recipe."""
+        return {
+            "data": {"init_args": {"val_fraction": self.validation_fraction, "split_seed": seed}},
+            "model": {
+                "hidden": list(self.hidden),
+                "backbone": {"init_args": {"grid_size": self.grid_size}},
+                "optimizer": {"init_args": {"lr": self.learning_rate, "weight_decay": self.weight_decay}},
+            },
+            "trainer": {"max_epochs": self.epochs},
+        }
+
     def fit(self, X: Any, y: Any) -> Self:
-        self._validate_params()
+        self._check_options()
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         features, target = self._features(X, reset=True), self._target(column_or_1d(y, warn=True))
@@ -140,19 +151,16 @@ class _KANEstimator(BaseEstimator):
         # None would draw from NumPy's global generator, and so move it.
         generator = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         seed = int(generator.randint(2**31))
-        data = _AllRows(**_RECIPE["data"]["init_args"], val_fraction=self.validation_fraction, split_seed=seed)
-        data.table = Table.build(
-            features, pd.Series(target, name="y"), "classification" if is_classifier(self) else "regression"
-        )
-        module = TabularModule(
-            partial(KAN, grid_size=self.grid_size),
-            self.hidden,
-            partial(AdamW, lr=self.learning_rate, weight_decay=self.weight_decay),
-            partial(CosineAnnealingLR, T_max=self.epochs),
-        )
-        options = {"max_epochs": self.epochs, **(self.trainer_options or {})}
-        fit_in_memory(module, data, seed, **options | {"callbacks": [KeepBest(), *options.get("callbacks", ())]})
-        self.predictor_ = Predictor(data.prepared.schema, data.prepared.encoder, module.network)
+        task = "classification" if is_classifier(self) else "regression"
+        table = Table.build(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
+        with one_at_a_time:
+            parts = parse({"data": AllRows}, RECIPE, self._options(seed)).build()
+        data = parts.data.with_table(table)
+        recipe = {key: parts.trainer[key] for key in RECIPE_KEYS}
+        own = self.trainer_options or {}
+        callbacks = _joined(as_list(recipe["callbacks"]), as_list(own.get("callbacks")))
+        fit_in_memory(parts.model, data, seed, **recipe | own | {"callbacks": callbacks})
+        self.predictor_ = Predictor(data.prepared.schema, data.prepared.encoder, parts.model.predicting_part())
         return self
 
     def _answers(self, X: Any) -> np.ndarray:

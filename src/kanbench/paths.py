@@ -7,26 +7,34 @@ from pathlib import Path
 
 from kanbench import UserError
 
+PARTIAL = ".partial-"
 _PACKAGE = Path(__file__).parent
 # A wheel carries a copy of the checkout's configs/.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 
 
-def find_config(name: str | Path, beside: Path = Path()) -> Path:
+def look_for_config(name: str | Path, beside: Path = Path()) -> Path | None:
     """A file of that name, or else a shipped config: `configs/spam.yaml`, `spam.yaml` or `spam`."""
     shipped = CONFIGS / Path(name).as_posix().removeprefix("configs/")
-    for path in (beside / name, shipped, Path(f"{shipped}.yaml")):
-        if path.exists() and not path.is_dir():
-            return path
+    paths = (beside / name, shipped, Path(f"{shipped}.yaml"))
+    return next((path for path in paths if path.exists() and not path.is_dir()), None)
+
+
+def find_config(name: str | Path, beside: Path = Path()) -> Path:
+    if path := look_for_config(name, beside):
+        return path
     known = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.yaml")))
     raise UserError(f"there is no config file {name}. The shipped data sets are: {known}.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once it is whole."""
+    """Yield a temporary path that takes the place of `path` once it is whole.
+
+    This is for folders that kanbench made for the purpose. Anywhere else, write through `kanbench.outputs`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield partial
         partial.replace(path)

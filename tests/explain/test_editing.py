@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from kanbench.explain.grids import outside_grid, refine_grid, update_grid
 from kanbench.explain.pruning import count_edges, prune, sparsity_penalty
 from kanbench.explain.refit import prune_run
-from kanbench.explain.strength import merit, snapshot
+from kanbench.explain.strength import quality, snapshot
 from kanbench.nn import KAN, RBFKAN, SplineMLP
 from kanbench.training.saved import load_run
 
@@ -86,7 +86,7 @@ def test_any_pruning_leaves_a_network_that_reloads(kind, edges, nodes, inputs):
     network, fresh, x = kind([5, 4, 3, 2]), kind([5, 4, 3, 2]), torch.randn(50, 5)
     for _ in range(2):
         prune(network, x, edges, nodes, inputs)
-    fresh.adopt(network.state_dict())
+    fresh.load_state_dict(network.state_dict())
     assert network(x).shape == (50, 2) and network(x).isfinite().all() and fresh(x).equal(network(x))
 
 
@@ -96,7 +96,7 @@ def test_gamma_loses_half_its_edges_and_little_accuracy(gamma_run, tmp_path):
     pruned.save(tmp_path)
     network, rows = load_run(tmp_path).predictor.network, run.data().prepared.tensors["test"]
     assert outcome["pruning_kept"] and count_edges(network) <= 60 and count_edges(run.predictor.network) == 120
-    assert merit(network, rows) > merit(run.predictor.network, rows) - 0.005
+    assert quality(network, rows) > quality(run.predictor.network, rows) - 0.005
 
 
 def callbacks(**options):

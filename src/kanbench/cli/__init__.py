@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 from kanbench import UserError
@@ -15,6 +16,8 @@ def main(args: list[str] | None = None) -> None:
         # Importing torch and Lightning makes a million lasting objects, which the collector would scan again and again.
         gc.set_threshold(200_000, 20, 100)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not exist in the terminal's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if args and args[0] in LIGHTNING_COMMANDS:
             commands.lightning(args[0], args[1:])

@@ -6,20 +6,18 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from kanbench import UserError
+from kanbench import outputs
 from kanbench.data.files.options import ReadOptions
 from kanbench.paths import find_config
 
 
 def lightning(command: str, args: list[str]) -> None:
-    args = [part for arg in args for part in (arg.split("=", 1) if arg.startswith("--config=") else [arg])]
-    args = [str(find_config(arg)) if flag in ("-c", "--config") else arg for flag, arg in zip(["", *args], args)]
     from kanbench.training.cli import KanbenchCLI
 
     cli = KanbenchCLI(command, args)
     cli.execute()
-    if cli.trainer.is_global_zero:
-        print(cli.summary())
+    if summary := cli.summary():
+        print(summary)
 
 
 def _read_options(options: Namespace) -> dict[str, Any]:
@@ -54,7 +52,8 @@ def sweep(options: Namespace) -> None:
     from kanbench.study.sweep import run_sweep, write_configs
 
     path = find_config(options.file)
-    spec, out = read_sweep(path, options.datasets), options.out or Path("lightning_logs", path.stem)
+    spec = read_sweep(path, options.datasets)
+    out = options.out or Path("lightning_logs", path.stem)
     if options.write_configs:
         count = write_configs(spec, out, options.write_configs)
         print(f"Wrote {count} configs to {options.write_configs}. Fit each, then run: kanbench report {out}")
@@ -64,7 +63,7 @@ def sweep(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from kanbench.study.compare import compare_spec, describe, keep_best
+    from kanbench.study.compare import compare_spec, default_folder, describe, keep_best
     from kanbench.study.sweep import run_sweep
 
     reading = _read_options(options)
@@ -73,25 +72,25 @@ def compare(options: Namespace) -> None:
     print(*table.notes, sep="\n", end="\n\n", flush=True)
     if options.dry_run:
         return
-    spec = compare_spec(options.file, table, reading | selection)
-    out = options.out or Path("lightning_logs", f"compare_{options.file.name.split('.')[0]}")
+    out = options.out or default_folder(options.file, table)
+    spec = compare_spec(options.file, table, reading | selection, out)
     run_sweep(spec, out, options.workers)
     failures = _report(out)
-    print(keep_best(out))
+    print(keep_best(out, spec.job))
     _exit_if_failed(failures)
 
 
 def predict(options: Namespace) -> None:
-    if options.out.exists() and options.file.exists() and options.out.samefile(options.file):
-        raise UserError("--out would overwrite the input file.")
+    rows, model = (outputs.seen_from(options.out.parent, path) for path in (options.file, options.run))
+    job = f"predicting {rows} with {model}"
+    outputs.claim(job, options.out)
     from kanbench.training.predict import predict_file
     from kanbench.training.saved import load_run
 
     run = load_run(options.run, options.trust)
-    print(
-        *predict_file(run.predictor, options.file, options.out, ReadOptions(**_read_options(options))),
-        sep="\n",
-    )
+    with outputs.writing(options.out, job) as partial:
+        count, notes = predict_file(run.predictor, options.file, partial, ReadOptions(**_read_options(options)))
+    print(*notes, f"Wrote {count:,} predictions to {options.out}", sep="\n")
 
 
 def explain(options: Namespace) -> None:
@@ -101,8 +100,12 @@ def explain(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
+    job = f"exporting {outputs.seen_from(options.out.parent, options.run)}"
+    outputs.claim(job, options.out)
     from kanbench.training.export import export_onnx
     from kanbench.training.saved import load_run
 
-    export_onnx(load_run(options.run, options.trust).predictor, options.out)
+    run = load_run(options.run, options.trust)
+    with outputs.writing(options.out, job) as partial:
+        export_onnx(run.predictor, partial)
     print(f"Wrote {options.out}")

@@ -1,9 +1,11 @@
 """The DataModule that does the work for every data set."""
 
+import copy
 import hashlib
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,9 +16,10 @@ from torch import Tensor
 from kanbench import UserError
 from kanbench.data import limits, splits
 from kanbench.data.batches import Batches
-from kanbench.data.encoder import Encoder
+from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.fitting import Scaling, fit_encoder
 from kanbench.data.table import Schema, Table, Task
+from kanbench.data.weights import ClassWeight, training_weights
 
 EVALUATION_BATCH = 4096
 SMALLEST_BATCH = 16
@@ -30,6 +33,7 @@ class Prepared:
     schema: Schema
     encoder: Encoder
     tensors: dict[str, tuple[Tensor, Tensor]]  # inputs and target for train, val and test
+    weights: Tensor | None  # of the training rows
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,6 +48,8 @@ class TableModule(LightningDataModule):
         val_fraction: The share of the other rows that validates, rounded to one in a whole number.
         group_by: A column whose equal values stay on one side. It is not a feature.
         order_by: A column of dates or numbers. Models then train on the past and are tested on what follows.
+        weight_by: A column that gives each row its weight in training. It is not a feature.
+        class_weight: `balanced`, or weights in training by class name.
         drop: Columns to leave out.
         drop_incomplete: Leave out rows with a missing cell, in place of imputing.
         scaling: Standardise numbers, or map them onto [-1, 1] by their quantiles.
@@ -64,6 +70,8 @@ class TableModule(LightningDataModule):
     val_fraction: float = 0.125
     group_by: str | None = None
     order_by: str | None = None
+    weight_by: str | None = None
+    class_weight: ClassWeight | None = None
     drop: list[str] | None = None
     drop_incomplete: bool = False
     scaling: Scaling = "standard"
@@ -97,16 +105,19 @@ class TableModule(LightningDataModule):
 
     def load(self) -> Table:
         frame = self.read()
-        for name in (self.label, self.group_by, self.order_by, *(self.drop or ())):
+        for name in (self.label, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
             if name is not None and name not in frame:
                 raise UserError(f"{self.name} has no column {name!r}.")
         frame = frame.dropna(subset=None if self.drop_incomplete else [self.label]).reset_index(drop=True)
-        features = frame.drop(columns=[name for name in (self.label, self.group_by, *(self.drop or ())) if name])
+        not_features = (self.label, self.group_by, self.weight_by, *(self.drop or ()))
+        features = frame.drop(columns=[name for name in not_features if name])
         table = Table.build(features, frame[self.label], self.objective)
         if self.group_by:
             table.groups = pd.factorize(frame[self.group_by])[0]
         if self.order_by:
             table.times = pd.factorize(frame[self.order_by], sort=True)[0]
+        if self.weight_by:
+            table.weights = pd.to_numeric(frame[self.weight_by], errors="coerce").to_numpy(float)
         return table
 
     @property
@@ -117,6 +128,13 @@ class TableModule(LightningDataModule):
     @cached_property
     def table(self) -> Table:
         return self.load()
+
+    def with_table(self, table: Table) -> Self:
+        """A copy that takes this table, which is already in memory, in place of loading its own."""
+        other = copy.copy(self)
+        vars(other).pop("prepared", None)
+        other.table = table
+        return other
 
     def split_rows(self) -> splits.Split:
         table = self.table
@@ -134,42 +152,54 @@ class TableModule(LightningDataModule):
             target = torch.from_numpy(self.table.target[rows])
             inputs = encoder.encode(numbers[rows], codes[rows])
             tensors[part] = inputs, target if schema.classes else encoder.scale_target(target)
-        return Prepared(split, schema, encoder, tensors)
+        weights = training_weights(self.table, split.train, self.class_weight)
+        return Prepared(split, schema, encoder, tensors, weights)
 
     @cached_property
     def prepared(self) -> Prepared:
         split = self.split_rows()
-        return self._encode(
-            split, *fit_encoder(self.table, split.train, self.scaling, self.scale_only, self.max_categories)
-        )
+        schema, encoder = fit_encoder(self.table, split.train, self.scaling, self.scale_only, self.max_categories)
+        return self._encode(split, schema, encoder)
 
-    def identity(self) -> dict[str, str]:
-        """Hashes of the table and of its training rows."""
+    def preprocessing(self) -> Preprocessing:
+        """What a model that trains on this data must keep of it."""
         rows = np.sort(self.prepared.split.train).astype(np.int64).tobytes()
-        return {"table": self.table.fingerprint, "training_rows": hashlib.sha256(rows).hexdigest()[:16]}
+        identity = {"table": self.table.fingerprint, "training_rows": hashlib.sha256(rows).hexdigest()[:16]}
+        return Preprocessing(self.prepared.schema, self.prepared.encoder, identity)
 
-    def adopt(self, schema: Schema, encoder: Encoder, identity: dict[str, str]) -> None:
-        """Encode as a trained model expects, after making sure that it has not seen the held-out rows."""
-        mine = self.identity()
-        if mine["table"] != identity["table"]:
-            raise UserError("this is not the table that the model was trained on. Use `predict` for new rows.")
-        if mine["training_rows"] != identity["training_rows"]:
-            raise UserError("the model was trained on another split of this table. Use its run's config.yaml.")
-        self.prepared = self._encode(self.prepared.split, schema, encoder)
+    def with_preprocessing(self, trained: Preprocessing) -> Self:
+        """A copy that is encoded as a trained model expects."""
+        self.preprocessing().require_same_rows(trained)
+        other = copy.copy(self)
+        other.prepared = self._encode(self.prepared.split, trained.schema, trained.encoder)
+        return other
 
-    def _batches(self, part: str, size: int, seed: int | None = None) -> Batches:
-        rank, world = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return Batches(*self.prepared.tensors[part], size, seed, rank, world)
+    def _batches(self, tensors: tuple[Tensor, ...], size: int, **shuffling: Any) -> Batches:
+        if self.trainer is None:
+            return Batches(tensors, size, **shuffling)
+        return Batches(tensors, size, rank=self.trainer.global_rank, world=self.trainer.world_size, **shuffling)
 
     def train_dataloader(self) -> Batches:
-        size = max(SMALLEST_BATCH, -(-len(self.prepared.split.train) // self.min_batches))
-        return self._batches("train", min(self.batch_size, size), seed=torch.initial_seed())
+        """A batch is `(inputs, target)`, and then the rows' weights if there are any."""
+        tensors: tuple[Tensor, ...] = self.prepared.tensors["train"]
+        if self.prepared.weights is not None:
+            tensors += (self.prepared.weights,)
+        largest = max(SMALLEST_BATCH, math.ceil(len(tensors[0]) / self.min_batches))
+        overfitting = self.trainer is not None and self.trainer.overfit_batches > 0  # type: ignore[attr-defined]
+        size = min(self.batch_size, largest)
+        return self._batches(tensors, size, seed=torch.initial_seed(), reshuffle=not overfitting)
 
     def val_dataloader(self) -> Batches:
-        return self._batches("val", EVALUATION_BATCH)
+        return self._batches(self.prepared.tensors["val"], EVALUATION_BATCH)
 
     def test_dataloader(self) -> Batches:
-        return self._batches("test", EVALUATION_BATCH)
+        return self._batches(self.prepared.tensors["test"], EVALUATION_BATCH)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> tuple[Tensor, Tensor]:
-        return batch[0].to(device), batch[1].to(device)
+    def predict_dataloader(self) -> Batches:
+        return self.test_dataloader()
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """A short cut past Lightning's search for tensors, which a small step would feel."""
+        if type(batch) is tuple and all(type(part) is Tensor for part in batch):
+            return tuple(part.to(device) for part in batch)
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)

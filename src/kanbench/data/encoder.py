@@ -1,10 +1,14 @@
 """The torch module that turns parsed rows into network inputs, in training and ever after."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from kanbench import UserError
+from kanbench.data.table import Schema
 
 CELLS_PER_CHUNK = 1_000_000
 FAR = 1e6  # standard deviations: nothing real lies beyond, and float32 sums stay finite
@@ -53,7 +57,8 @@ class Encoder(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """`[rows, numbers]` float64 and `[rows, categories]` int64 to `[rows, width]` float32."""
-        missing, parts = numbers.isnan(), []
+        missing = numbers.isnan()
+        parts = []
         if len(self.fill):
             parts.append(self.scale_numbers(torch.where(missing, self.fill, numbers)))
         if len(self.flagged):
@@ -62,8 +67,8 @@ class Encoder(nn.Module):
             parts.append(codes[:, self.hot_column] == self.hot_code)
         return torch.cat([part.float() for part in parts], 1)
 
-    def chunks(self, rows: int) -> list[slice]:
-        step = max(1, CELLS_PER_CHUNK // self.width)
+    def chunks(self, rows: int, cells_per_row: int = 0) -> list[slice]:
+        step = max(1, CELLS_PER_CHUNK // max(self.width, cells_per_row))
         return [slice(start, start + step) for start in range(0, rows, step)]
 
     def encode(self, numbers: np.ndarray, codes: np.ndarray) -> Tensor:
@@ -81,3 +86,27 @@ class Encoder(nn.Module):
         if outputs.shape[1] > 1:
             return outputs.double().softmax(1)
         return outputs.double() * self.target_scale + self.target_mean
+
+
+@dataclass
+class Preprocessing:
+    """What a trained model keeps of its data."""
+
+    schema: Schema
+    encoder: Encoder
+    identity: dict[str, str]  # hashes of the table and of its training rows
+
+    def require_same_rows(self, trained: "Preprocessing") -> None:
+        """On any other table or split, a model could be scored on rows that it has seen."""
+        if self.identity["table"] != trained.identity["table"]:
+            raise UserError("this is not the table that the model was trained on. Use `predict` for new rows.")
+        if self.identity["training_rows"] != trained.identity["training_rows"]:
+            raise UserError("the model was trained on another split of this table. Use its run's config.yaml.")
+
+    def require_same_inputs(self, trained: "Preprocessing") -> None:
+        self.require_same_rows(trained)
+        for ours, theirs in zip(self.encoder.buffers(), trained.encoder.buffers()):
+            if ours.shape != theirs.shape or not ours.allclose(theirs):
+                raise UserError(
+                    "the model was trained on inputs that were encoded otherwise. Use `load_run(...).data()`."
+                )

@@ -14,6 +14,9 @@ from kanbench.data.table import Schema, Table
 
 Scaling = Literal["standard", "quantile"]
 QUANTILE_POINTS = 256
+# Rank among the rows, rank among the distinct values, and place in the range. A judgement, not a tuned figure: the
+# ranks spread the rows evenly, and a little of the range keeps far values apart.
+VIEW_WEIGHTS = (4, 4, 1)
 SMOOTH_DEGREE = 8
 PRIOR_ROWS = 5  # shrinks a rare value's mean towards the smooth trend
 
@@ -28,7 +31,7 @@ def quantile_map(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(values) == 1:
         return np.repeat(values, QUANTILE_POINTS), np.zeros(QUANTILE_POINTS)
     views = (np.cumsum(counts) - counts / 2, np.arange(len(values)), values)
-    levels = np.average([np.interp(view, view[[0, -1]], [-1, 1]) for view in views], axis=0, weights=(4, 4, 1))
+    levels = np.average([np.interp(view, view[[0, -1]], [-1, 1]) for view in views], axis=0, weights=VIEW_WEIGHTS)
     if len(values) <= QUANTILE_POINTS:
         kept = np.arange(QUANTILE_POINTS)
     else:
@@ -98,10 +101,8 @@ def fit_encoder(
     if names and scaling == "quantile":
         source, knots, levels = map(np.array, zip(*_maps(table, rows, numbers)))
     elif names:
-        scaler, chosen = (
-            StandardScaler().fit(numbers),
-            np.isin(names, names if scale_only is None else scale_only),
-        )
+        scaler = StandardScaler().fit(numbers)
+        chosen = np.isin(names, names if scale_only is None else scale_only)
         mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
     target = StandardScaler().fit([[-1], [1]] if table.classes else table.target[rows, None])
     state = {

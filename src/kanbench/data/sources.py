@@ -8,14 +8,16 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+import certifi
 import pandas as pd
 import platformdirs
 from tqdm import tqdm
 
 from kanbench import UserError
-from kanbench.paths import replacing
+from kanbench.paths import PARTIAL, replacing
 
 SHIPPED = Path(__file__).parent / "shipped"
+DATA_URL = "https://archive.ics.uci.edu/static/public/{}/data.csv"
 OFFLINE = "breast_cancer, spam, gamma, adult, shuttle and poker_dealt"
 
 
@@ -29,6 +31,12 @@ def find(name: str) -> Path | None:
     first, *others = data_folders()
     paths = (folder / f"{name}.csv.gz" for folder in (first, SHIPPED, *others))
     return next((path for path in paths if path.is_file()), None)
+
+
+def was_downloaded(path: Path) -> bool:
+    """A gzip header holds the name that the file was written under, and `download` writes under a temporary one."""
+    with path.open("rb") as stream:
+        return PARTIAL.encode() in stream.read(64)
 
 
 def read_stored(path: Path, rows: int, columns: int) -> pd.DataFrame:
@@ -46,6 +54,8 @@ def _fetch(uci_id: int, name: str) -> Any:
     """ucimlrepo has no timeout or progress, so it runs in a thread that can be abandoned."""
     from ucimlrepo import fetch_ucirepo
 
+    # ucimlrepo gives certifi's certificates to its first request only, and some Pythons have no others.
+    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
     timeout = int(os.environ.get("KANBENCH_TIMEOUT", 300))
     outcome: Future[Any] = Future()
 
@@ -70,8 +80,9 @@ def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.Dat
         frame = fetched.data.original
         if not isinstance(frame.index, pd.RangeIndex):  # a short header turns the first columns into an index
             frame = frame.reset_index()
-        expected = rows or fetched.metadata.num_instances
-        if expected and len(frame) != expected:
+        # UCI's own count is sometimes that of one part of a set, so only fewer rows than it says are a fault.
+        expected = rows or fetched.metadata.num_instances or 0
+        if len(frame) < expected or (rows and len(frame) > rows):
             raise ValueError(f"got {len(frame):,} rows, not {expected:,}")
         if frame.iloc[-1:, -1].isna().all() and frame.iloc[:-1, -1].notna().all():
             raise ValueError("the last row was cut off")
@@ -80,9 +91,13 @@ def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.Dat
         raise
     except Exception as error:  # ucimlrepo lets through whatever urllib, json and pandas raise
         cause = f", after {error.__context__}" if error.__context__ else ""
+        if rows:
+            by_hand = f"gzip it to {folders[0] / name}.csv.gz"
+        else:  # only UCI's description says which column is the target
+            by_hand = "add --config table --data.path FILE --data.target COLUMN"
         raise UserError(
             f"could not download {name} (UCI id {uci_id}): {type(error).__name__}: {error}{cause}.\n"
-            f"Gzip its data.csv to {folders[0] / name}.csv.gz, or use a set that needs no network: {OFFLINE}."
+            f"Fetch {DATA_URL.format(uci_id)} yourself and {by_hand}, or use a set that needs no network: {OFFLINE}."
         ) from error
     for folder in folders:
         try:

@@ -88,6 +88,7 @@ class Table:
     columns: list[Column]
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    weights: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -117,7 +118,7 @@ class Table:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((list(self.features), self.target_name, self.classes)).encode())
-        for values in (self.row_hashes, self.groups, self.times):
+        for values in (self.row_hashes, self.groups, self.times, self.weights):
             if values is not None:
                 digest.update(values.tobytes())
         return digest.hexdigest()[:16]

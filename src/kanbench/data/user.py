@@ -18,7 +18,16 @@ from kanbench.data.table import Table
 class _Inferred(ReadOptions, TableModule):
     def _load(self, path: Path, target: str) -> Table:
         options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
-        return read_table(path, target, options, self.drop or [], self.group_by, self.order_by, self.drop_incomplete)
+        return read_table(
+            path,
+            target,
+            options,
+            drop=self.drop or [],
+            group_by=self.group_by,
+            order_by=self.order_by,
+            drop_incomplete=self.drop_incomplete,
+            weight_by=self.weight_by,
+        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -68,4 +77,9 @@ class UCI(_Inferred):
 
     def load(self) -> Table:
         path = sources.find(self.dataset) or sources.download(self.dataset, self.id, None, self._arrange)
+        if not (self.target or sources.was_downloaded(path)):
+            raise UserError(
+                f"{path} was put there by hand, so its target is not known. "
+                f"Use --config table --data.path {path} --data.target COLUMN."
+            )
         return self._load(path, self.target or pd.read_csv(path, nrows=0).columns[-1])

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor
 
 from kanbench import UserError
 from kanbench.explain.grids import refine_grid, update_grid
 from kanbench.explain.pruning import count_edges, prune, sparsity_penalty
-from kanbench.explain.strength import Rows, merit, require_kan, snapshot
+from kanbench.explain.strength import Rows, quality, require_kan, snapshot
 from kanbench.training.callbacks import Measurement
 
 PENALTY_ROWS = 128  # enough to estimate each edge's size, at a fraction of a batch's cost
@@ -19,17 +20,15 @@ PENALTY_ROWS = 128  # enough to estimate each edge's size, at a fraction of a ba
 @contextmanager
 def _editing(trainer: Trainer, module: Any) -> Iterator[None]:
     """Point the optimisers at the edited parameters, and forget the momentum of those that changed."""
-    names, before = (
-        {parameter: name for name, parameter in module.network.named_parameters()},
-        snapshot(module.network),
-    )
+    names = {parameter: name for name, parameter in module.named_parameters()}
+    before = {parameter: parameter.detach().clone() for parameter in names}
     yield
-    current = dict(module.network.named_parameters())
+    current = dict(module.named_parameters())
     for optimizer in trainer.optimizers:
         for group in optimizer.param_groups:
             for position, old in enumerate(group["params"]):
                 new = group["params"][position] = current[names[old]]
-                if new is not old or not new.equal(before[names[old]]):
+                if new is not old or not new.equal(before[old]):
                     optimizer.state.pop(old, None)
 
 
@@ -41,6 +40,9 @@ def _check(callback: Callback, trainer: Trainer, module: Any, reshapes: bool, va
     require_kan(module.network)
     if reshapes and trainer.world_size > 1:
         raise UserError(f"{type(callback).__name__} replaces parameters, which DDP cannot follow. Use one device.")
+    averagers = (WeightAveraging, StochasticWeightAveraging)
+    if reshapes and any(isinstance(other, averagers) for other in trainer.callbacks):  # type: ignore[attr-defined]
+        raise UserError(f"{type(callback).__name__} replaces parameters, which weight averaging cannot follow.")
     if validates and not len(_rows(module, "val")[1]):
         raise UserError(f"{type(callback).__name__} needs validation rows to check its work.")
 
@@ -135,7 +137,9 @@ class Pruning(Measurement):
         inputs: float = 0.0,
         tolerance: float = 0.005,
     ) -> None:
-        self.epoch, self.shares, self.tolerance = epoch, (edges, nodes, inputs), tolerance
+        self.epoch = epoch
+        self.shares = (edges, nodes, inputs)
+        self.tolerance = tolerance
         self.unpruned: dict[str, Tensor] = {}
         self.outcome: dict[str, Any] = {}
 
@@ -148,20 +152,20 @@ class Pruning(Measurement):
             self.unpruned = snapshot(network)
             self.outcome = {
                 "edges_before": count_edges(network),
-                "merit_before": merit(network, _rows(pl_module, "val")),
+                "merit_before": quality(network, _rows(pl_module, "val")),
             }
             with _editing(trainer, pl_module):
                 prune(network, _rows(pl_module, "train")[0], *self.shares)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """After `on_train_end`, where `KeepBest` settles the weights to be judged."""
-        if self.unpruned:
+    def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        """After `on_fit_end`, where `KeepBest` settles the weights to be judged."""
+        if self.unpruned and stage == "fit":
             network = pl_module.network
-            after = merit(network, _rows(pl_module, "val"))
+            after = quality(network, _rows(pl_module, "val"))
             kept = after >= self.outcome["merit_before"] - self.tolerance
             if not kept:
                 with _editing(trainer, pl_module):
-                    network.adopt(self.unpruned)
+                    network.load_state_dict(self.unpruned)
             self.outcome |= {"edges_after": count_edges(network), "merit_pruned": after, "pruning_kept": kept}
 
     def results(self) -> dict[str, Any]:

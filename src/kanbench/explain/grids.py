@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kanbench import UserError
-from kanbench.explain.strength import Rows, merit, require_kan, sample_rows, snapshot
+from kanbench.explain.strength import Rows, quality, require_kan, sample_rows, snapshot
 from kanbench.nn import KANLinear
 from kanbench.nn.splines import bspline_basis
 
@@ -49,8 +49,9 @@ def _move_grid(layer: KANLinear, x: Tensor, quantile: float) -> None:
     # A constant input, a rare category or a dead node has no range to move to.
     movable = bounds.diff()[:, 0] > 1e-3 * (1 + bounds.abs().amax(1))
     bounds = torch.where(movable[:, None], bounds, old_range)
-    reach = layer.degree / size
-    anchors = bounds[:, 0] + bounds.diff().T * torch.linspace(-reach, 1 + reach, 8 * (size + 2 * layer.degree))[:, None]
+    margin = layer.degree / size
+    steps = torch.linspace(-margin, 1 + margin, 8 * (size + 2 * layer.degree))
+    anchors = bounds[:, 0] + bounds.diff().T * steps[:, None]
     points = torch.cat([x, anchors])
     weights = torch.cat([x.new_full([len(x)], 1 / len(x)), x.new_full([len(anchors)], ANCHOR_WEIGHT / len(anchors))])
     # The SiLU joins the fit, since only it reaches the values that the new grid leaves outside.
@@ -83,11 +84,11 @@ def update_grid(
         raise UserError(f"the quantile must be in [0, 0.5), not {quantile}.")
     kan, kept = require_kan(network), []
     sample = inputs[sample_rows(kan, len(inputs), 20_000)].to(next(kan.parameters()))
-    floor = merit(kan, validation) - tolerance if validation else 0.0
+    floor = quality(kan, validation) - tolerance if validation else 0.0
     for layer in _spline_layers(kan):
         before = snapshot(layer)
         _move_grid(layer, dict(kan.trace(sample))[layer], quantile)
-        kept.append(not validation or merit(kan, validation) >= floor)
+        kept.append(not validation or quality(kan, validation) >= floor)
         if not kept[-1]:
             layer.load_state_dict(before)
     return kept

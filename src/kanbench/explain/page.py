@@ -5,16 +5,19 @@ from pathlib import Path
 
 import pandas as pd
 
+from kanbench import outputs
 from kanbench.explain import plots
 from kanbench.explain.diagram import network_figure
 from kanbench.explain.formula import find_formula
 from kanbench.explain.grids import outside_grid
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.pruning import count_edges
-from kanbench.paths import write_text
-from kanbench.reporting.page import embedded, write_page
+from kanbench.reporting.files import is_our_page
+from kanbench.reporting.page import embedded, render
 from kanbench.reporting.tables import HEADINGS
 from kanbench.training.saved import Run, load_run
+
+FILES = ("explain.html", "formula.txt", "formula.tex")
 
 
 def _findings(inspection: Inspection) -> list[str]:
@@ -44,21 +47,29 @@ def explain(
 ) -> Path:
     """Write explain.html to `out`, by default the run's folder, and return the page's path."""
     run = run if isinstance(run, Run) else load_run(run, trust)
-    inspection, folder = Inspection(run, data), Path(out or run.folder)
+    folder = Path(out or run.folder)
+    inspection = Inspection(run, data)
+    title = f"What the KAN learned on {inspection.data.dataset}"
+    page, *formula_files = (folder / name for name in FILES)
+    job = f"explaining {outputs.seen_from(folder, run.folder)}"
+    if not outputs.has_receipt(page) and is_our_page(page, title):
+        outputs.recognise(job, page, *formula_files)
+    outputs.claim(job, page, *(formula_files if formula else ()))
+
     shares = outside_grid(inspection.network, inspection.inputs)
     outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
-    found, scores = find_formula(inspection) if formula else None, []
+    found = find_formula(inspection) if formula else None
+    scores = []
     if found:
-        write_text(folder / "formula.txt", "\n".join([found.text, "", *map(str, found.variables), ""]))
-        write_text(folder / "formula.tex", found.latex + "\n")
+        outputs.write_text(folder / "formula.txt", "\n".join([found.text, "", *map(str, found.variables), ""]), job)
+        outputs.write_text(folder / "formula.tex", found.latex + "\n", job)
         for name in ("accuracy", "auroc", "rmse", "r2"):
             if found.scores.get(name) is not None:
                 both = (f"{source[name]:.4g}" for source in (found.scores, found.network_scores))
                 scores.append((HEADINGS.get(name, name.capitalize()), *both))
-    return write_page(
+    text = render(
         "explain.html",
-        folder / "explain.html",
-        title=f"What the KAN learned on {inspection.data.dataset}",
+        title=title,
         verdict=_findings(inspection),
         additive=inspection.additive,
         importance=embedded(plots.importance_figure(inspection)),
@@ -70,3 +81,5 @@ def explain(
         formula=found,
         scores=pd.DataFrame(scores, columns=["On the test rows", "Formula", "Network"]),
     )
+    outputs.write_text(page, text, job)
+    return page

@@ -41,10 +41,11 @@ def edge_strengths(network: EdgeNetwork, inputs: Tensor) -> list[Tensor]:
 
 
 @torch.no_grad()
-def merit(network: nn.Module, rows: Rows) -> float:
+def quality(network: nn.Module, rows: Rows) -> float:
     """Accuracy or, for regression, minus the RMSE in standard deviations of the target."""
     inputs, target = rows
-    training, like = network.training, next(network.parameters())
+    training = network.training
+    like = next(network.parameters())
     outputs = torch.cat([network.eval()(part.to(like)) for part in inputs.split(4096)]).to(target.device)
     network.train(training)
     if target.is_floating_point():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,7 @@ class EdgeLayer(nn.Module):
         self.spline_weight = nn.Parameter(edges.new_empty(*edges.shape, basis_size))
         self.spline_scaler = nn.Parameter(torch.empty_like(edges))
         self.register_buffer("edge_mask", None)
+        self.register_load_state_dict_pre_hook(_take_edited_shapes)
 
     @property
     def in_features(self) -> int:
@@ -84,6 +86,10 @@ class EdgeLayer(nn.Module):
         base, spline, scaler = self.weights()
         return F.silu(x).unsqueeze(1) * base + torch.einsum("rij,oij->roi", self.basis(x), spline) * scaler
 
+    def resizes_to(self, basis_size: int) -> bool:
+        """Whether a state with this many basis functions can be this layer's, after an edit."""
+        return basis_size == self.spline_weight.shape[-1]
+
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
@@ -97,6 +103,7 @@ class EdgeNetwork(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(layers)
         self.register_buffer("kept_inputs", None)
+        self.register_load_state_dict_pre_hook(_take_kept_inputs)
 
     def select(self, x: Tensor) -> Tensor:
         return x if self.kept_inputs is None else x[..., self.kept_inputs]
@@ -116,17 +123,22 @@ class EdgeNetwork(nn.Module):
             x = layer(x)
         return found
 
-    def adopt(self, state: Mapping[str, Tensor]) -> None:
-        """Load a state whose shapes refinement or pruning may have changed."""
-        for name, value in state.items():
-            path, _, leaf = name.rpartition(".")
-            owner = self.get_submodule(path)
-            current = getattr(owner, leaf)
-            if current is None or current.shape != value.shape:
-                blank = torch.empty_like(value, device=next(self.parameters()).device)
-                setattr(owner, leaf, nn.Parameter(blank) if isinstance(current, nn.Parameter) else blank)
-        for path, owner in self.named_modules():
-            for leaf in ("edge_mask", "kept_inputs"):
-                if hasattr(owner, leaf) and f"{path}.{leaf}".lstrip(".") not in state:
-                    setattr(owner, leaf, None)
-        self.load_state_dict(state)
+
+def _take_edited_shapes(layer: EdgeLayer, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Lets `load_state_dict` follow pruning and refinement. Any other difference in shape stays an error."""
+    spline, mask = state.get(f"{prefix}spline_weight"), state.get(f"{prefix}edge_mask")
+    if spline is None or not layer.resizes_to(spline.shape[-1]):
+        return
+    if spline.shape[:2] != layer.base_weight.shape and mask is None and layer.edge_mask is None:
+        return
+    layer.edge_mask = None if mask is None else mask.to(layer.base_weight.device, copy=True)
+    for name, current in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+        saved = state.get(prefix + name, current)
+        if saved.shape != current.shape:
+            blank = current.new_empty(saved.shape)
+            setattr(layer, name, nn.Parameter(blank) if isinstance(current, nn.Parameter) else blank)
+
+
+def _take_kept_inputs(network: EdgeNetwork, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    kept = state.get(f"{prefix}kept_inputs")
+    network.kept_inputs = None if kept is None else kept.to(next(network.parameters()).device, copy=True)

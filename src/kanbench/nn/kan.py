@@ -67,11 +67,17 @@ class KANLinear(EdgeLayer):
         return bspline_basis(x, self.grid_range, self.grid_size, self.polynomials)
 
     def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
-        if not (self.use_kernel and fast.applies(x, spline)):
+        if not fast.allows(self, KANLinear, x):
             return self.plain(x, base, spline, scaler)
         if x.ndim == 2:
-            return fast.spline_layers([(self.plain, self.degree, self.grid_range)], x, base, spline, scaler)
-        return self.compute(x.reshape(-1, x.shape[-1]), base, spline, scaler).view(*x.shape[:-1], -1)
+            return fast.spline_layers([self], x, base, spline, scaler)
+        rows = x.reshape(-1, x.shape[-1])
+        return fast.spline_layers([self], rows, base, spline, scaler).view(*x.shape[:-1], -1)
+
+    def resizes_to(self, basis_size: int) -> bool:
+        """Refinement multiplies the number of intervals, the outer ones included."""
+        fewer, more = sorted([self.spline_weight.shape[-1] + self.degree, basis_size + self.degree])
+        return more % fewer == 0
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, grid_size={self.grid_size}, degree={self.degree}"
@@ -102,10 +108,9 @@ class KAN(EdgeNetwork):
         super().__init__(layers + [KANLinear(*shape, grid_size, degree, hidden_range) for shape in rest])
 
     def forward(self, x: Tensor) -> Tensor:
-        layers: list[Any] = list(self.layers)
-        if all(fast.can_skip(layer, KANLinear) and layer.use_kernel for layer in layers) and x.ndim == 2:
+        # One kernel call for the whole network costs less than one for each layer.
+        if x.ndim == 2 and fast.allows(self, KAN, x, stock_layer=KANLinear, layers_have_kernels=True):
+            layers: list[Any] = list(self.layers)
             weights = [weight for layer in layers for weight in layer.weights()]
-            if fast.applies(x, weights[0]):
-                specs = [(layer.plain, layer.degree, layer.grid_range) for layer in layers]
-                return fast.spline_layers(specs, self.select(x), *weights)
+            return fast.spline_layers(layers, self.select(x), *weights)
         return super().forward(x)

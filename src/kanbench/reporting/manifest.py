@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kanbench.paths import write_text
+from kanbench import outputs
 from kanbench.reporting.results import FORMAT_VERSION
 
 ERROR_FILE = "error.txt"
@@ -14,12 +14,13 @@ ERROR_FILE = "error.txt"
 
 @dataclass
 class Point:
-    folder: str  # within the study's folder; it ends in a hash of the config and the data
+    folder: str  # within the study's folder; it ends in a hash of the config, the data and the code
     dataset: str
     model: str
     variant: str  # grid settings other than the seed and the split, as JSON
     config: dict[str, Any] = field(default_factory=dict)
     table: str = ""  # the data's fingerprint
+    code: str = ""  # the fingerprint of the code that the config names
     rows: int = 0
     error: str = ""  # why the data could not be loaded
 
@@ -39,11 +40,35 @@ def find_result(folder: Path) -> tuple[Path, dict[str, Any]] | None:
     return None
 
 
+def has_runs(folder: Path) -> bool:
+    """False for a published study, whose results.csv is all that is left of its runs."""
+    return (folder / "points.json").exists() and (folder / "runs").exists()
+
+
+def _read(path: Path, kind: type) -> Any:
+    """Empty if the file is missing or is not ours, which a claim on it then finds."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return kind()
+    return content if isinstance(content, kind) else kind()
+
+
+def read_about(out: Path) -> dict[str, Any]:
+    return _read(out / "study.json", dict)
+
+
+def read_points(out: Path) -> list[dict[str, str]]:
+    return _read(out / "points.json", list)
+
+
 def write_manifest(out: Path, about: dict[str, Any], points: list[Point], load: str | None) -> None:
     """study.json describes the study, and points.json lists its runs. Loads add up as a sweep is resumed."""
-    path = out / "study.json"
-    loads = json.loads(path.read_bytes()).get("loads", []) if path.exists() else []
-    loads += [load] if load and load not in loads else []
-    listed = [{key: getattr(point, key) for key in ("folder", "dataset", "model", "variant")} for point in points]
-    write_text(out / "points.json", json.dumps(listed))
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **about, "loads": loads}, indent=1) + "\n")
+    loads = read_about(out).get("loads", [])
+    if load and load not in loads:
+        loads.append(load)
+    keys = ("folder", "dataset", "model", "variant", "code")
+    listed = [{key: getattr(point, key) for key in keys} for point in points]
+    description = {"format_version": FORMAT_VERSION, **about, "loads": loads}
+    outputs.write_text(out / "study.json", json.dumps(description, indent=1) + "\n", about["job"])
+    outputs.write_text(out / "points.json", json.dumps(listed), about["job"])

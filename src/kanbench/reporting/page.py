@@ -11,8 +11,6 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kanbench.paths import write_text
-
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#B8A800"]
 GREY = "#8a8f98"
@@ -66,6 +64,5 @@ def embedded(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def write_page(template: str, path: Path, **values: Any) -> Path:
-    write_text(path, _TEMPLATES.get_template(template).render(**values))
-    return path
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(**values)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from kanbench.paths import replacing, write_text
+from kanbench import outputs
 from kanbench.reporting import figures, tables
-from kanbench.reporting.page import embedded, style, write_page
+from kanbench.reporting.files import JOB, claim_report
+from kanbench.reporting.manifest import has_runs
+from kanbench.reporting.page import embedded, render, style
 from kanbench.reporting.study import Study, write_csv
 from kanbench.reporting.verdict import verdict
 
@@ -27,14 +29,19 @@ def _unfinished(study: Study) -> pd.DataFrame:
 
 
 def write_report(study: Study, folder: Path) -> Path:
-    if (folder / "runs").exists():
-        write_csv(study.runs, folder / "results.csv")
-    table, images, differences = pd.DataFrame(), {}, {}
+    from_runs = has_runs(folder)
+    claim_report(folder, study.title, with_results=from_runs)
+    if from_runs:
+        with outputs.writing(folder / "results.csv", JOB) as partial:
+            write_csv(study.runs, partial)
+    table = pd.DataFrame()
+    images, differences = {}, {}
     if not study.runs.empty:
         numbers = tables.table2(study)
         table = tables.readable(numbers)
-        write_csv(numbers, folder / "table2.csv")
-        write_text(folder / "table2.tex", tables.latex(table))
+        with outputs.writing(folder / "table2.csv", JOB) as partial:
+            write_csv(numbers, partial)
+        outputs.write_text(folder / "table2.tex", tables.latex(table), JOB)
         differences = {
             model: tables.difference_table(study, model) for model in study.models if model not in ("kan", "trivial")
         }
@@ -42,11 +49,10 @@ def write_report(study: Study, folder: Path) -> Path:
             figure = figures.curves(study, x, y)
             images[caption] = embedded(figure)
             if name:
-                with style(), replacing(folder / name) as partial:
+                with style(), outputs.writing(folder / name, JOB) as partial:
                     figure.savefig(partial, metadata={"CreationDate": None})
-    return write_page(
+    text = render(
         "report.html",
-        folder / "report.html",
         title=study.title,
         study=study,
         verdict=verdict(study),
@@ -55,4 +61,7 @@ def write_report(study: Study, folder: Path) -> Path:
         differences={model: found for model, found in differences.items() if len(found)},
         images=images,
         machines=sorted(set(study.runs.get("cpu", pd.Series()).dropna())),
+        threads=" or ".join(f"{count:.0f}" for count in sorted(set(study.runs.get("threads", [1])))),
     )
+    outputs.write_text(folder / "report.html", text, JOB)
+    return folder / "report.html"

@@ -8,7 +8,7 @@ from typing import Any
 from kanbench import UserError
 from kanbench.paths import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "fpr", "fnr", "auroc")
 REGRESSION = ("rmse", "mae", "r2")
 KEYS = (
@@ -35,9 +35,13 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
 def format_scores(result: dict[str, Any]) -> str:
     def cell(key: str) -> str:
         value = result.get(key)
-        return "" if value is None else f"{value:.5g}" if key.endswith(REGRESSION) else f"{value:.4f}"
+        if not isinstance(value, float):
+            return ""
+        return f"{value:.4f}" if key.endswith(CLASSIFICATION) else f"{value:.5g}"
 
-    rows = [(metric, cell(f"val_{metric}"), cell(f"test_{metric}")) for metric in CLASSIFICATION + REGRESSION]
+    extra = [key.partition("_")[2] for key in result if key.startswith(("val_", "test_")) and key not in KEYS]
+    names = dict.fromkeys(name for name in (*CLASSIFICATION, *REGRESSION, *extra) if name != "loss")
+    rows = [(name, cell(f"val_{name}"), cell(f"test_{name}")) for name in names]
     shown = [("", "validation", "test"), *(row for row in rows if any(row[1:]))]
     return "\n".join(f"{name:<18}{val:>11}{test:>11}" for name, val, test in shown)
 

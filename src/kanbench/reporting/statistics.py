@@ -27,8 +27,8 @@ def corrected_t(values: np.ndarray, test_to_train: float) -> Estimate:
     error = np.sqrt((1 / count + test_to_train) * np.var(values, ddof=1))
     if error < 1e-12 * abs(mean) or error == 0:
         return Estimate(mean, mean, mean, float(mean == 0))
-    reach = special.stdtrit(count - 1, 1 - ALPHA / 2) * error
-    return Estimate(mean, mean - reach, mean + reach, 2 * special.stdtr(count - 1, -abs(mean) / error))
+    half_width = special.stdtrit(count - 1, 1 - ALPHA / 2) * error
+    return Estimate(mean, mean - half_width, mean + half_width, 2 * special.stdtr(count - 1, -abs(mean) / error))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
@@ -48,11 +48,11 @@ def estimate(study: Study, dataset: str, values: pd.Series) -> Estimate:
 
 
 def differences(study: Study, first: str = "kan", second: str = "mlp") -> pd.DataFrame:
-    """A row for each data set with both models: the paired difference in merit, where positive favours `first`."""
+    """A row for each data set with both models: the paired difference in test score, where positive favours `first`."""
     rows = {}
     for dataset in study.datasets:
-        merits = study.merits(dataset)
-        if first in merits and second in merits and len(paired := (merits[first] - merits[second]).dropna()):
+        scores = study.test_scores(dataset)
+        if first in scores and second in scores and len(paired := (scores[first] - scores[second]).dropna()):
             rows[dataset] = (*estimate(study, dataset, paired), len(paired))
     table = pd.DataFrame.from_dict(rows, "index", columns=[*Estimate._fields, "splits"]).astype(float)
     table["p_holm"] = holm(table.p.to_numpy())
@@ -62,7 +62,7 @@ def differences(study: Study, first: str = "kan", second: str = "mlp") -> pd.Dat
 
 def mean_merits(study: Study) -> pd.DataFrame:
     """A row for each data set, and a column for each model."""
-    return pd.DataFrame({dataset: study.merits(dataset).mean() for dataset in study.datasets}).T
+    return pd.DataFrame({dataset: study.test_scores(dataset).mean() for dataset in study.datasets}).T
 
 
 def mean_ranks(study: Study) -> pd.Series:
@@ -72,20 +72,20 @@ def mean_ranks(study: Study) -> pd.Series:
 
 def wilcoxon(study: Study, first: str = "kan", second: str = "mlp") -> float | None:
     """The signed-rank p-value across data sets. An RMSE enters as a share of the second model's."""
-    gaps, merits = differences(study, first, second)["mean"], mean_merits(study)
+    gaps, scores = differences(study, first, second)["mean"], mean_merits(study)
     if study.choose_on == "test" or len(gaps) < FEWEST_FOR_WILCOXON:
         return None
     from scipy import stats
 
-    scaled = [gap / -merits[second][name] if study.metric(name) == "rmse" else gap for name, gap in gaps.items()]
+    scaled = [gap / -scores[second][name] if study.metric(name) == "rmse" else gap for name, gap in gaps.items()]
     return float(stats.wilcoxon(scaled).pvalue) if any(scaled) else 1.0
 
 
 def ranking(study: Study, dataset: str) -> pd.DataFrame:
     """Models from best to worst, with intervals of their score and Holm's p for their gap to the best."""
-    merits, sign = study.merits(dataset), -1 if study.metric(dataset) == "rmse" else 1
-    models = merits.mean().sort_values(ascending=False, kind="stable").index
-    table = pd.DataFrame([estimate(study, dataset, sign * merits[model].dropna()) for model in models], models)
-    gaps = [estimate(study, dataset, (merits[models[0]] - merits[model]).dropna()).p for model in models[1:]]
+    scores, sign = study.test_scores(dataset), -1 if study.metric(dataset) == "rmse" else 1
+    models = scores.mean().sort_values(ascending=False, kind="stable").index
+    table = pd.DataFrame([estimate(study, dataset, sign * scores[model].dropna()) for model in models], models)
+    gaps = [estimate(study, dataset, (scores[models[0]] - scores[model]).dropna()).p for model in models[1:]]
     table[["low", "high"]] = table[["low", "high"]].clip(0, 1 if sign == 1 else None)
     return table.assign(p=[np.nan, *holm(np.array(gaps))])

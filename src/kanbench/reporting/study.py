@@ -9,8 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from kanbench import UserError
-from kanbench.paths import replacing
-from kanbench.reporting.manifest import ERROR_FILE, find_result
+from kanbench.reporting.manifest import ERROR_FILE, find_result, has_runs
 from kanbench.reporting.results import KEYS, check_version, spreadsheet_text
 
 SPLIT = ["split_seed", "fold"]
@@ -46,19 +45,20 @@ class Study:
     def chosen(self) -> pd.DataFrame:
         """The runs at the best width of each model, within each split. Ties go to the smaller model.
 
-        `merit` is the test score with higher as better: accuracy, or minus the RMSE.
+        `test_score` is the test score with higher as better: accuracy, or minus the RMSE.
         """
-        runs = self.runs.assign(merit=self.runs.test_accuracy.fillna(-self.runs.test_rmse))
-        runs["guide"] = runs[f"{self.choose_on}_accuracy"].fillna(-runs[f"{self.choose_on}_rmse"])
+        runs = self.runs.assign(test_score=self.runs.test_accuracy.fillna(-self.runs.test_rmse))
+        runs["selection_score"] = runs[f"{self.choose_on}_accuracy"].fillna(-runs[f"{self.choose_on}_rmse"])
         within = ["dataset", "model", *SPLIT]
-        means = runs.groupby(within + CANDIDATE, dropna=False)[["guide", "parameters"]].mean().round(12).reset_index()
-        best = means.sort_values(["guide", "parameters"], ascending=[False, True]).drop_duplicates(within)
-        return runs.merge(best[within + CANDIDATE]).drop(columns="guide")
+        candidates = runs.groupby(within + CANDIDATE, dropna=False)
+        means = candidates[["selection_score", "parameters"]].mean().round(12).reset_index()
+        best = means.sort_values(["selection_score", "parameters"], ascending=[False, True]).drop_duplicates(within)
+        return runs.merge(best[within + CANDIDATE]).drop(columns="selection_score")
 
-    def merits(self, dataset: str) -> pd.DataFrame:
+    def test_scores(self, dataset: str) -> pd.DataFrame:
         """A row for each split and a column for each model, averaged over seeds."""
         chosen = self.chosen[self.chosen.dataset == dataset]
-        return chosen.pivot_table("merit", SPLIT, "model", sort=False)
+        return chosen.pivot_table("test_score", SPLIT, "model", sort=False)
 
 
 def _gather(folder: Path, study: Study) -> pd.DataFrame:
@@ -85,8 +85,9 @@ def load_study(folder: Path | str) -> Study:
     try:
         about = json.loads((folder / "study.json").read_bytes()) if (folder / "study.json").exists() else {}
         check_version(about.pop("format_version", 0), str(folder))
+        about.pop("job", None)
         study = Study(pd.DataFrame(), **about)
-        if planned and ((folder / "runs").exists() or not table.exists()):
+        if planned and (has_runs(folder) or not table.exists()):
             runs = _gather(folder, study)
         else:
             runs = pd.read_csv(table, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
@@ -102,6 +103,4 @@ def load_study(folder: Path | str) -> Study:
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    whole = frame.map(spreadsheet_text).convert_dtypes()
-    with replacing(path) as partial:
-        whole.to_csv(partial, index=False)
+    frame.map(spreadsheet_text).convert_dtypes().to_csv(path, index=False)

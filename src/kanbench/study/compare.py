@@ -1,5 +1,6 @@
 """`compare`: the strong sweep, on a user's table."""
 
+import hashlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,19 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kanbench import UserError
+from kanbench import UserError, outputs
 from kanbench.data import limits
 from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
 from kanbench.paths import CONFIGS
+from kanbench.reporting.predictions import PREDICTIONS_FILE
 from kanbench.reporting.study import load_study
 from kanbench.reporting.verdict import kan_standing
-from kanbench.study.spec import Dataset, Sweep, read_sweep
+from kanbench.study.folder import claim_study
+from kanbench.study.spec import DatasetSection, Sweep, read_sweep
 
 FEWEST_ROWS = 20
 GIVEAWAY = 0.95  # the share of the trivial model's error that one column removes
 PROBE_ROWS = 10_000
+BEST_FILES = ("config.yaml", "checkpoints/final.ckpt", PREDICTIONS_FILE, "result.json")
+EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
 
 
 def _error_removed(column: pd.Series, target: np.ndarray, classify: bool) -> float:
@@ -66,29 +71,49 @@ def describe(path: Path, target: str, options: ReadOptions, **selection: Any) ->
     return table
 
 
-def compare_spec(path: Path, table: Table, options: dict[str, Any]) -> Sweep:
-    sweep = read_sweep(CONFIGS / "sweeps" / "strong.yaml")
+def _name(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def default_folder(path: Path, table: Table) -> Path:
+    """One for each file and content, so that no table's study takes the place of another's."""
+    digest = hashlib.sha256(bytes(path.resolve()) + table.fingerprint.encode()).hexdigest()[:6]
+    return Path("lightning_logs", f"compare_{_name(path)}_{digest}")
+
+
+def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path) -> Sweep:
+    """The sweep, once it is sure that nothing in `out` would be lost to it."""
     arguments = {"path": str(path.resolve()), "target": table.target_name, **options}
-    name = Path(path.name.removesuffix(".gz")).stem
-    dataset = Dataset(
-        [str(CONFIGS / "table.yaml")],
+    dataset = DatasetSection(
+        default=str(CONFIGS / "table.yaml"),
         set={"data": {"class_path": "kanbench.data.user.File", "init_args": arguments}},
     )
-    title = f"KAN, MLP or trees for {path.name}?"
-    return replace(sweep, title=title, notes=table.notes, datasets={name: dataset})
+    sheet = f", sheet {options['sheet']}" if options["sheet"] else ""
+    sweep = replace(
+        read_sweep(CONFIGS / "sweeps" / "strong.yaml"),
+        title=f"KAN, MLP or trees for {path.name}?",
+        notes=table.notes,
+        datasets={_name(path): dataset},
+        job=f"comparing models of {table.target_name!r} in {outputs.seen_from(out, path)}{sheet}",
+    )
+    claim_study(sweep, out, *(out / "best" / name for name in BEST_FILES))
+    return sweep
 
 
-def keep_best(out: Path) -> str:
+def keep_best(out: Path, job: str) -> str:
     """Copy the first split's KAN, at the width that its validation rows chose, to `best/`."""
-    study, best = load_study(out), out / "best"
-    if best.exists() and not (best / "result.json").exists():
-        raise UserError(f"{best} is in the way, and is not a kanbench run.")
-    shutil.rmtree(best, ignore_errors=True)
+    study = load_study(out)
+    best = out / "best"
     kans = study.chosen[study.chosen.model == "kan"].sort_values(["split_seed", "fold"])
-    if kans.empty:
+    source = None if kans.empty else out / kans.run.iloc[0]
+    result = best / "result.json"
+    if source is None or not result.exists() or result.read_bytes() != (source / "result.json").read_bytes():
+        # All of the old model goes first, so that a kill cannot leave a mixture. Its explanations go with it.
+        for name in (*reversed(BEST_FILES), *EXPLANATIONS):
+            outputs.discard(best / name)
+    if source is None:
         return "No KAN finished training, so there is no best/."
-    partial = out / ".partial-best"
-    shutil.rmtree(partial, ignore_errors=True)
-    shutil.copytree(out / kans.run.iloc[0], partial)
-    partial.rename(best)
+    for name in BEST_FILES:
+        with outputs.writing(best / name, job) as partial:
+            shutil.copyfile(source / name, partial)
     return f"{best} holds the first split's KAN, of width {kans.width.iloc[0]:.0f}. {kan_standing(study)}"

@@ -1,13 +1,10 @@
-"""Expands a sweep into points, each with a complete and validated config."""
+"""Expands a sweep into points, each with a complete and checked config."""
 
 import copy
 import hashlib
 import json
 import re
-from bisect import bisect_left
-from collections.abc import Callable
 from functools import cache
-from importlib.metadata import version
 from itertools import product
 from typing import Any
 
@@ -16,20 +13,16 @@ import torch
 from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.reporting.manifest import Point
-from kanbench.study.spec import Sweep
-from kanbench.study.worker import TABLES
-from kanbench.training.cli import KanbenchCLI
-from kanbench.training.finish import count_parameters
-from kanbench.training.flops import flops_per_row
+from kanbench.study import code, sizes, tables
+from kanbench.study.spec import Sweep, dotted_keys
+from kanbench.training.config import Config, parse
 
-Config = dict[str, Any]
-# A sweep's own progress bar stands in for each run's, and only final checkpoints are kept.
-QUIET = {"trainer.enable_progress_bar": False, "trainer.enable_checkpointing": False}
-REPEATS = {"seed_everything", "data.fold", "data.split_seed"}
+Settings = dict[str, Any]  # values by dotted key; keys that are joined by commas share a value
+REPEATS = {"seed_everything", "data.fold", "data.split_seed"}  # the other grid keys are chosen among
 
 
 def _locate(config: Config, key: str) -> tuple[Config, str]:
-    """The mapping that holds a dotted key, and its name there. `init_args` may be left out."""
+    """The mapping that holds a dotted key, and its name there."""
     node: Any = config
     for part in key.split("."):
         owner = node["init_args"] if isinstance(node, dict) and part in node.get("init_args", ()) else node
@@ -39,154 +32,135 @@ def _locate(config: Config, key: str) -> tuple[Config, str]:
     return owner, part
 
 
-def _with(config: Config, settings: Config) -> Config:
+def _with(config: Config, settings: Settings) -> Config:
     config = copy.deepcopy(config)
     for keys, value in settings.items():
-        for key in keys.split(","):
-            owner, name = _locate(config, key.strip())
-            owner[name] = value
+        for key in dotted_keys(keys):
+            owner, name = _locate(config, key)
+            owner[name] = copy.deepcopy(value)
     return config
 
 
-def _combinations(grid: dict[str, list[Any]]) -> list[Config]:
+def _combinations(grid: dict[str, list[Any]]) -> list[Settings]:
     return [dict(zip(grid, values)) for values in product(*grid.values())]
+
+
+def _of_model(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key.startswith("model.")}
 
 
 def _slug(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)[:60]
 
 
-class _DatasetPlanner:
+def _try_network(config: Config) -> None:
+    """A backbone checks its options only when it is built."""
+    if not config["baseline"]:
+        ranges = (config["model"].get("backbone") or {}).get("init_args", {}).get("grid_range")
+        parse(config).build().model.make_network(inputs=len(ranges) if ranges else 2, outputs=2)
+
+
+class _Planner:
+    """Plans one data set. Parsing and loading are slow, so whatever points share is worked out once."""
+
     def __init__(self, sweep: Sweep, dataset: str) -> None:
-        self.sweep, self.dataset = sweep, dataset
-        self.layers = {name: (sweep, sweep.datasets[dataset], model) for name, model in sweep.models.items()}
+        self.sweep = sweep
+        self.dataset = dataset
         self.checked: dict[str, Any] = {}
         self.loaded: dict[str, TableModule | UserError] = {}
-        self.clis = {name: self._parse(name) for name in sweep.models}
-        self.bases = {name: cli.as_dict() for name, cli in self.clis.items()}
+        self.fingerprint = cache(lambda modules: code.fingerprint(modules, on_disk=True))
+        self.bases = {model: parse(*sweep.layers(dataset, model)).config for model in sweep.models}
+        self.grids = {model: self._grid(model) for model in sweep.models}
 
-    def _parse(self, model: str) -> KanbenchCLI:
-        settings = QUIET | {key: value for layer in self.layers[model] for key, value in layer.set.items()}
-        sweep, dataset, spec = self.layers[model]
-        # The data set's config comes first, since it names the class whose options the others set.
-        args = [f"--config={path}" for layer in (dataset, sweep, spec) for path in layer.configs]
-        args += [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
-        return KanbenchCLI("fit", args)
+    def _grid(self, model: str) -> dict[str, list[Any]]:
+        _try_network(self.bases[model])
+        grid = self.sweep.grid_of(self.dataset, model)
+        return {keys: [self._check(model, keys, value) for value in values] for keys, values in grid.items()}
 
-    def _checked(self, model: str, keys: str, value: Any) -> Any:
-        """A grid value as the parser completes it. Parsing is slow, so each is parsed once, not at every point."""
-        base, first = self.bases[model], keys.split(",")[0].strip()
-        config = _with(base, {keys: value})
-        memo = json.dumps([keys, *(config[key.strip().split(".")[0]] for key in keys.split(","))])
+    def _check(self, model: str, keys: str, value: Any) -> Any:
+        """A grid value as the parser completes it, when it is one more layer on the model's config."""
+        base = self.bases[model]
+        names = dotted_keys(keys)
+        for name in names:
+            _locate(base, name)
+        memo = json.dumps([keys, value, *(base[name.partition(".")[0]] for name in names)], default=str)
         if memo not in self.checked:
-            cli = self.clis[model] if config == base else KanbenchCLI("fit", config)
-            if not config["baseline"]:
-                cli.model.make_network(self._inputs(config), 2)
-            owner, name = _locate(base if config == base else cli.as_dict(), first)
+            config = parse(base, dict.fromkeys(names, value)).config
+            if config["model"] != base["model"]:
+                _try_network(config)
+            owner, name = _locate(config, names[0])
             self.checked[memo] = owner[name]
         return self.checked[memo]
 
-    def _grid(self, model: str) -> dict[str, list[Any]]:
-        grid = {key: values for layer in self.layers[model] for key, values in layer.grid.items()}
-        return {key: [self._checked(model, key, value) for value in values] for key, values in grid.items()}
-
     def _data(self, config: Config) -> TableModule | UserError:
-        """The loaded DataModule, shared by all splits of a table, or else why it cannot be loaded."""
+        """The DataModule of the table's first split, or else why it cannot be loaded."""
         memo = json.dumps(_with(config, {"data.fold": 0, "data.split_seed": 0})["data"])
         if memo not in self.loaded:
-            data = KanbenchCLI("fit", config).datamodule
+            parse({"data": config["data"]}).build()  # a bad option stops the sweep, but a missing file does not
             try:
-                TABLES[data.table.fingerprint] = data.table
-                self.loaded[memo] = data
+                self.loaded[memo] = tables.load(config["data"])
             except UserError as error:
                 self.loaded[memo] = error
         return self.loaded[memo]
 
-    def _inputs(self, config: Config) -> int:
-        """An input width for trying a backbone's options: that of its grid_range, if it has one for each input."""
-        bounds = config["model"]["backbone"].get("init_args", {}).get("grid_range")
-        return len(bounds) if bounds else 2
-
-    def _sizer(self, model: str, settings: Config, measure: str, data: TableModule) -> Callable[[int], int]:
-        module = KanbenchCLI("fit", _with(self.bases[model], settings)).model if settings else self.clis[model].model
-        inputs, outputs, depth = data.prepared.encoder.width, data.prepared.schema.outputs, len(module.hidden)
-
-        @cache
-        def size(width: int) -> int:
-            module.hidden = [width] * depth
-            network = module.make_network(inputs, outputs)
-            return count_parameters(network) if measure == "parameters" else flops_per_row(network, inputs)
-
-        return size
-
-    def _widths(self, model: str, settings: Config, data: TableModule | UserError) -> list[int]:
+    def _widths(self, model: str, settings: Settings, data: TableModule | UserError) -> list[int]:
         """Empty where the config's own `hidden` stands."""
-        sweep, dataset, spec = self.layers[model]
-        if self.bases[model]["baseline"] or not self.bases[model]["model"]["hidden"]:
+        config = _with(self.bases[model], settings)
+        section = self.sweep.models[model]
+        if config["baseline"] or not config["model"].get("hidden"):
             return []
-        if not spec.match or isinstance(data, UserError):
-            return [width * spec.width_factor for width in spec.widths or dataset.widths or sweep.widths]
-        goals: list[int] = []
-        for variant in _combinations(self._model_grid(spec.match_to)):
-            size = self._sizer(spec.match_to, variant, spec.match, data)
-            own = self.bases[spec.match_to]["model"]["hidden"][:1] or [0]
-            goals += map(size, self._widths(spec.match_to, variant, data) or own)
-        size = self._sizer(model, settings, spec.match, data)
-        return sorted({_closest(size, goal) for goal in goals})
-
-    def _model_grid(self, model: str) -> dict[str, list[Any]]:
-        return {key: values for key, values in self._grid(model).items() if key.startswith("model.")}
+        if not section.match or isinstance(data, UserError):
+            return self.sweep.widths_of(self.dataset, model)
+        preprocessing = data.preprocessing()
+        goals = []
+        for variant in _combinations(_of_model(self.grids[section.match_to])):
+            reference = _with(self.bases[section.match_to], variant)
+            size = sizes.size_by_width(reference, section.match, preprocessing)
+            widths = self._widths(section.match_to, variant, data)
+            goals += [size(width) for width in widths] or [size(max(reference["model"]["hidden"], default=0))]
+        size = sizes.size_by_width(config, section.match, preprocessing)
+        return sorted({sizes.closest_width(size, goal) for goal in goals})
 
     def points(self, model: str) -> list[Point]:
-        points, widths, model_keys = {}, {}, self._model_grid(model)
-        if not self.bases[model]["baseline"]:
-            self.clis[model].model.make_network(self._inputs(self.bases[model]), 2)
-        for settings in _combinations(self._grid(model)):
-            config = _with(self.bases[model], settings | {"model.name": model, "threads": 1})
-            data, shaping = self._data(config), {key: settings[key] for key in model_keys}
-            if (memo := json.dumps(shaping)) not in widths:
-                widths[memo] = self._widths(model, shaping, data)
-            if min(widths[memo], default=1) < 1:
-                raise UserError("widths must be positive.")
-            if (
-                len(widths[memo]) > 1
-                and self.sweep.choose_on == "val"
-                and not config["data"]["init_args"]["val_fraction"]
-            ):
+        points = {}
+        widths_by_shape: dict[str, list[int]] = {}
+        for settings in _combinations(self.grids[model]):
+            config = _with(self.bases[model], settings)
+            data = self._data(config)
+            shape = json.dumps(_of_model(settings))
+            if shape not in widths_by_shape:
+                widths_by_shape[shape] = self._widths(model, _of_model(settings), data)
+            widths = widths_by_shape[shape]
+            if len(widths) > 1 and self.sweep.choose_on == "val" and not config["data"]["init_args"]["val_fraction"]:
                 raise UserError("choosing a width needs validation rows, but val_fraction is 0.")
-            varied = {k: v for k, v in settings.items() if k.split(",")[0].replace(".init_args", "") not in REPEATS}
-            table = None if isinstance(data, UserError) else data.table
-            for width in widths[memo] or [0]:
-                sized = _with(config, {"model.hidden": [width] * len(config["model"]["hidden"])} if width else {})
-                identity = json.dumps([sized, table and table.fingerprint, version("kanbench")], sort_keys=True)
-                digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-                points[digest] = Point(
-                    folder=f"runs/{_slug(self.dataset)}/{_slug(model)}-{f'{width}-' if width else ''}{digest}",
-                    dataset=self.dataset,
-                    model=model,
-                    variant=json.dumps(varied) if varied else "",
-                    config=sized,
-                    table=table.fingerprint if table else "",
-                    rows=len(table.target) if table else 0,
-                    error="" if table else str(data),
-                )
+            for width in widths or [0]:
+                point = self._point(model, config, settings, width, data)
+                points[point.folder] = point
         return list(points.values())
 
-
-def _closest(size: Callable[[int], int], goal: int) -> int:
-    """The width whose size, which grows with width, is nearest to the goal."""
-    high = 2
-    while size(high) < goal:
-        high *= 2
-        if size(high) == size(high // 2):
-            raise UserError("cannot match sizes, since this backbone does not grow with its width.")
-    above = bisect_left(range(high + 1), goal, lo=high // 2, key=size)
-    return min(max(1, above - 1), above, key=lambda width: abs(size(width) - goal))
+    def _point(
+        self, model: str, config: Config, settings: Settings, width: int, data: TableModule | UserError
+    ) -> Point:
+        if width:
+            config = _with(config, {"model.hidden": [width] * len(config["model"]["hidden"])})
+        varied = {keys: value for keys, value in settings.items() if dotted_keys(keys)[0] not in REPEATS}
+        point = Point("", self.dataset, model, json.dumps(varied) if varied else "", config)
+        point.code = self.fingerprint(code.named_modules(config))
+        if isinstance(data, UserError):
+            point.error = str(data)
+        else:
+            point.table = data.table.fingerprint
+            point.rows = len(data.table.target)
+        identity = json.dumps([config, point.table, point.code], sort_keys=True)
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
+        name = "-".join(str(part) for part in (_slug(model), width, digest) if part)
+        point.folder = f"runs/{_slug(self.dataset)}/{name}"
+        return point
 
 
 def plan_dataset(sweep: Sweep, dataset: str) -> list[Point]:
     """One data set's points, with those of one split together so that a worker encodes it once."""
     with torch.random.fork_rng(devices=[]):
-        planner = _DatasetPlanner(sweep, dataset)
+        planner = _Planner(sweep, dataset)
         points = [point for model in sweep.models for point in planner.points(model)]
     return sorted(points, key=lambda point: json.dumps(point.config["data"]))

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 
 from kanbench import UserError
-from kanbench.paths import replacing
 from kanbench.training.saved import Predictor
 
 
@@ -38,5 +37,4 @@ def export_onnx(predictor: Predictor, out: Path) -> None:
     for node in graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     program.model.metadata_props.update({key: json.dumps(value) for key, value in asdict(schema).items()})
-    with replacing(out) as partial:
-        program.save(partial, external_data=False)
+    program.save(out, external_data=False)

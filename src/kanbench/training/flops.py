@@ -1,14 +1,14 @@
-"""Counts floating-point operations, element-wise work included, under the convention in docs/configuration.md."""
+"""Counts parameters, and floating-point operations under the convention in docs/configuration.md."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from kanbench import fixes
+from kanbench.nn.edges import EdgeLayer
 from kanbench.training.threads import using_threads
 
 aten = torch.ops.aten
@@ -18,7 +18,6 @@ _PER_ELEMENT = {
     aten.silu_: 4,
     aten.addcmul: 2,
     aten.clone: 0,
-    aten._to_copy: 0,
 }
 _REDUCTIONS = {
     aten.sum: 1,
@@ -30,25 +29,45 @@ _REDUCTIONS = {
     aten.var_mean: 3,
 }
 _COMPOSITE = ("norm", "softmax", "attention", "glu")
+NOT_A_CPU = None, "PAPI counts CPU work only"
 
 
-class _Counter(TorchDispatchMode):
-    total = 0
+def count_parameters(network: nn.Module) -> int:
+    """Without those of pruned edges."""
+    total = sum(parameter.numel() for parameter in network.parameters())
+    for layer in network.modules():
+        if isinstance(layer, EdgeLayer) and layer.edge_mask is not None:
+            total -= int((layer.edge_mask == 0).sum()) * (layer.spline_weight.shape[-1] + 2)
+    return total
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, operation = kwargs or {}, func.overloadpacket
-        if operation not in flop_registry and func in decomposition_table and any(w in func.name() for w in _COMPOSITE):
-            with self:
-                return decomposition_table[func](*args, **kwargs)
-        result = func(*args, **kwargs)
-        if operation in flop_registry:
-            self.total += flop_registry[operation](*args, **kwargs, out_val=result)
-            self.total += result.numel() if operation in (aten.addmm, aten.baddbmm) else 0
-        elif operation in _REDUCTIONS:
-            self.total += _REDUCTIONS[operation] * args[0].numel()
-        elif torch.Tag.pointwise in func.tags and isinstance(result, Tensor) and result.is_floating_point():
-            self.total += _PER_ELEMENT.get(operation, 1) * result.numel()
-        return result
+
+def _cost(func: Any, args: Any, kwargs: Any, result: Any) -> int:
+    operation = func.overloadpacket
+    if operation in flop_registry:
+        bias = result.numel() if operation in (aten.addmm, aten.baddbmm) else 0
+        return flop_registry[operation](*args, **kwargs, out_val=result) + bias
+    if operation in _REDUCTIONS:
+        return _REDUCTIONS[operation] * args[0].numel()
+    if torch.Tag.pointwise in func.tags and isinstance(result, Tensor) and result.is_floating_point():
+        return _PER_ELEMENT.get(operation, 1) * result.numel()
+    return 0
+
+
+def _counter(dispatch_mode: Any, definitions: Any) -> Any:
+    class Counter(dispatch_mode):
+        total = 0
+
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            kwargs = kwargs or {}
+            is_composite = func in definitions and any(word in func.name() for word in _COMPOSITE)
+            if is_composite and func.overloadpacket not in flop_registry:
+                with self:
+                    return definitions[func](*args, **kwargs)
+            result = func(*args, **kwargs)
+            self.total += _cost(func, args, kwargs, result)
+            return result
+
+    return Counter()
 
 
 def _in_eval_mode(network: nn.Module, measure: Callable[[], int]) -> int:
@@ -61,13 +80,15 @@ def _in_eval_mode(network: nn.Module, measure: Callable[[], int]) -> int:
             module.training = training
 
 
-def flops_per_row(network: nn.Module, inputs: int) -> int:
-    """FLOPs that one more row adds to a forward pass."""
+def flops_per_row(network: nn.Module, inputs: int) -> int | None:
+    """FLOPs that one more row adds to a forward pass. None if this release of torch cannot be watched."""
+    if (hooks := fixes.operator_hooks()) is None:
+        return None
     like = next(network.parameters())
 
     def count(rows: int) -> int:
         # In inference mode, operations such as `linear` would reach the counter whole, and go uncounted.
-        with torch.inference_mode(False), torch.compiler.set_stance("force_eager"), _Counter() as counter:
+        with torch.inference_mode(False), torch.compiler.set_stance("force_eager"), _counter(*hooks) as counter:
             network(like.new_zeros(rows, inputs))
         return counter.total
 
@@ -76,8 +97,6 @@ def flops_per_row(network: nn.Module, inputs: int) -> int:
 
 def hardware_flops_per_row(network: nn.Module, batch: Tensor) -> tuple[float | None, str | None]:
     """PAPI's count of single-precision operations in the code that really runs, or else why there is none."""
-    if not batch.is_cpu:
-        return None, "PAPI counts CPU work only"
     try:
         from pypapi import events, papi_low
     except ImportError:

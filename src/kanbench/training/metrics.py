@@ -1,11 +1,47 @@
 """The scores of every model, network or not."""
 
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.functional import classification as scores
 from torchmetrics.functional import regression
 
+from kanbench import UserError
+from kanbench.reporting.results import CLASSIFICATION, REGRESSION
+
 Scores = dict[str, float | None]
+
+
+class Metric:
+    """A metric of your own, for a config's `metrics`. A subclass sets `name` and implements `compute`."""
+
+    name: ClassVar[str]
+
+    def compute(self, answers: np.ndarray, target: np.ndarray) -> float | None:
+        """`answers` is `[rows, classes]` probabilities or `[rows, 1]` values. None means that it does not apply."""
+        raise NotImplementedError
+
+
+@dataclass
+class Evaluation:
+    answers: Tensor
+    target: Tensor
+    scores: Scores
+
+
+def check_names(extra: Sequence[Metric]) -> None:
+    taken = {"loss", *CLASSIFICATION, *REGRESSION}
+    for metric in extra:
+        name = getattr(metric, "name", "")
+        if name in taken or not re.fullmatch(r"\w+", name):
+            raise UserError(f"{type(metric).__name__} needs a `name` of one word, which no other metric has.")
+        taken.add(name)
 
 
 def confusion(probabilities: Tensor, target: Tensor) -> Tensor:
@@ -27,10 +63,12 @@ def classification_scores(probabilities: Tensor, target: Tensor) -> Scores:
 
     Balanced accuracy and one-against-the-rest AUROC average over the classes that occur in `target`.
     """
-    classes, predicted = probabilities.shape[1], probabilities.argmax(1)
+    classes = probabilities.shape[1]
+    predicted = probabilities.argmax(1)
     counts = confusion(probabilities, target).double()
     support = counts.sum(1)
-    present, recalls = support.nonzero().flatten().tolist(), counts.diag() / support
+    present = support.nonzero().flatten().tolist()
+    recalls = counts.diag() / support
     result: Scores = {
         "accuracy": float(counts.trace() / counts.sum()),
         "balanced_accuracy": float(recalls[present].mean()),
@@ -59,8 +97,10 @@ def regression_scores(values: Tensor, target: Tensor) -> Scores:
     }
 
 
-def score(answers: Tensor, target: Tensor) -> Scores:
+def score(answers: Tensor, target: Tensor, extra: Sequence[Metric] = ()) -> Scores:
     """`answers` holds a column of probabilities for each class, or one column of values."""
-    if answers.shape[1] > 1:
-        return classification_scores(answers, target)
-    return regression_scores(answers[:, 0], target)
+    found = classification_scores(answers, target) if answers.shape[1] > 1 else regression_scores(answers[:, 0], target)
+    for metric in extra:
+        value = metric.compute(answers.numpy().copy(), target.numpy().copy())
+        found[metric.name] = float(value) if value is not None and math.isfinite(value) else None
+    return found

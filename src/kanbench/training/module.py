@@ -1,37 +1,39 @@
 """The LightningModule that every network trains in."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable, ReduceLROnPlateau
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kanbench import UserError
 from kanbench.data.base import TableModule
+from kanbench.data.encoder import Preprocessing
 from kanbench.nn import KAN
-from kanbench.reporting.results import FORMAT_VERSION
-from kanbench.training import metrics
-from kanbench.training.optim import AdamW, ExponentialDecay
-from kanbench.training.overhead import fixed_signature, idle_profiler
-from kanbench.training.saved import load_weights, read_description
+from kanbench.training import checkpoints, metrics
+from kanbench.training.losses import standard_loss, training_loss
+from kanbench.training.optim import AdamW, ExponentialDecay, open_length
+from kanbench.training.overhead import QuickAttributes, fixed_signature
 
-Batch = tuple[Tensor, Tensor]
+Batch = Sequence[Tensor]  # inputs, target, and perhaps the rows' weights
+QUICK_METRICS = ("val_loss", "val_accuracy")  # the others are computed each epoch only if something watches them
 
 
-class TabularModule(LightningModule):
-    """Trains a backbone on a `TableModule`, which sets its input and output widths and the task.
+class TabularModule(QuickAttributes, LightningModule):
+    """Trains a backbone. A `TableModule` sets its input and output widths; with other data, call `build` first.
 
     Args:
         backbone: Builds the network from a list of widths.
         hidden: The hidden widths.
         optimizer: Builds the optimiser from the parameters.
-        lr_scheduler: Builds a schedule, which steps after each epoch.
+        lr_scheduler: Builds a schedule from the optimiser.
         name: The model's name in results, by default the backbone's class in lower case.
         score_every_epoch: Log all validation metrics each epoch, not only the loss and accuracy or RMSE.
+        loss: The training loss, by default cross-entropy or the squared error.
+        lr_interval: Whether the schedule steps after each epoch or each step.
     """
 
     network: nn.Module
@@ -44,28 +46,31 @@ class TabularModule(LightningModule):
         lr_scheduler: LRSchedulerCallable | None = ExponentialDecay,
         name: str | None = None,
         score_every_epoch: bool = False,
+        loss: nn.Module | None = None,
+        lr_interval: Literal["epoch", "step"] = "epoch",
     ) -> None:
         super().__init__()
-        self.backbone, self.hidden, self.name = backbone, list(hidden), name
-        self.make_optimizer, self.make_scheduler = optimizer, lr_scheduler
+        self.save_hyperparameters(ignore="loss", logger=False)
+        self.backbone = backbone
+        self.hidden = list(hidden)
+        self.make_optimizer = optimizer
+        self.make_scheduler = lr_scheduler
+        self.name = name
         self.score_every_epoch = score_every_epoch
+        self.criterion = loss
+        self.lr_interval = lr_interval
+
+        self.lr: float | None = None  # the rate finder sets this, in place of the optimiser's own
         self.penalties: list[Callable[[Tensor], Tensor]] = []  # callbacks add terms, given a batch's inputs
-        self.scores: dict[str, metrics.Scores] = {}
-        self.confusion: Tensor | None = None
+        self.extra_metrics: Sequence[metrics.Metric] = ()
+        self.config: dict[str, Any] | None = None  # a run's `model` section, which its checkpoints keep
+        self.preprocessing: Preprocessing | None = None
+        self.evaluations: dict[str, metrics.Evaluation] = {}  # the latest, for "val" and "test"
         self._losses: list[Tensor] = []
-        self._seen: list[Batch] = []
+        self._seen: list[tuple[Tensor, Tensor]] = []
         self._random_state: Tensor | None = None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this 45 times a step, and nn.Module's checks would make that a tenth of the step.
-        if name == "_current_fx_name":
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
-
-    @property
-    def data(self) -> TableModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
+    # The network
 
     def make_network(self, inputs: int, outputs: int) -> nn.Module:
         try:
@@ -73,111 +78,204 @@ class TabularModule(LightningModule):
         except ValueError as error:
             raise UserError(f"cannot build the network: {error}") from error
 
-    def setup(self, stage: str) -> None:
-        idle_profiler(self.trainer)
-        if not hasattr(self, "network"):
-            self.network = self.make_network(self.data.prepared.encoder.width, self.data.prepared.schema.outputs)
+    def build(self, inputs: int, outputs: int) -> Self:
+        """Make the network. `outputs` is the number of classes, or 1 for regression."""
+        self.network = self.make_network(inputs, outputs)
+        self.ends = [inputs, outputs]
         self.name = self.name or type(self.network).__name__.lower()
+        return self
+
+    def build_for(self, preprocessing: Preprocessing) -> Self:
+        self.preprocessing = preprocessing
+        return self.build(preprocessing.encoder.width, preprocessing.schema.outputs)
+
+    @property
+    def data(self) -> TableModule:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def configure_callbacks(self) -> Sequence[Callback]:
+        """The one hook that comes before callbacks are set up, when those that average weights copy the network."""
+        self._meet_data()
+        return []
+
+    def setup(self, stage: str) -> None:
+        self._meet_data()
+
+    def _meet_data(self) -> None:
+        if not isinstance(self.data, TableModule):
+            if not hasattr(self, "network"):
+                raise UserError("without a TableModule, give the widths first: TabularModule().build(inputs, outputs)")
+            return
+        preprocessing = self.data.preprocessing()
+        if not hasattr(self, "network"):
+            self.build_for(preprocessing)
+        if self.preprocessing is None or self.trainer.state.fn == "fit":
+            self.preprocessing = preprocessing
+        preprocessing.require_same_inputs(self.preprocessing)
         if not len(self.data.prepared.split.val):
             self.trainer.limit_val_batches = 0
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
 
-    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
-        if target.is_floating_point():
-            return F.mse_loss(outputs[:, 0], target)
-        if 2 < outputs.shape[1] < 16:  # too few classes to vectorise over, so put the rows last
-            outputs, target = outputs.T.unsqueeze(0), target.unsqueeze(0)
-        return F.cross_entropy(outputs, target)
+    def predicting_part(self) -> nn.Module:
+        """The network alone, unless a subclass's `forward` makes more of it."""
+        return self.network if type(self).forward is TabularModule.forward else self
+
+    # Training
+
+    def loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        return training_loss(self.criterion, outputs, target, weights)
+
+    @fixed_signature
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        inputs, *target_and_weights = batch
+        loss = self.loss(self(inputs), *target_and_weights)
+        for penalty in self.penalties:
+            loss = loss + penalty(inputs)
+        return loss
 
     def configure_optimizers(self) -> Any:
         try:
             optimizer = self.make_optimizer(self.parameters())
-            scheduler = self.make_scheduler(optimizer) if self.make_scheduler else None
+            for group in optimizer.param_groups:
+                group["lr"] = self.lr or group["lr"]
+            if self.make_scheduler is None:
+                return optimizer
+            length = open_length(self.make_scheduler, self.trainer, self.lr_interval)
+            scheduler = self.make_scheduler(optimizer, **length)
         except (ValueError, TypeError) as error:
             raise UserError(f"cannot build the optimiser: {error}") from error
-        if scheduler is None:
-            return optimizer
-        monitor = {"monitor": scheduler.monitor} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **monitor}}
-
-    @fixed_signature
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.loss(self.network(batch[0]), batch[1])
-        # Logging each step would cost as much as the step, and checking it would stall a GPU.
-        self._losses.append(loss.detach())
-        for penalty in self.penalties:
-            loss = loss + penalty(batch[0])
-        return loss
+        schedule: dict[str, Any] = {"scheduler": scheduler, "interval": self.lr_interval}
+        if isinstance(scheduler, ReduceLROnPlateau):
+            schedule["monitor"] = scheduler.monitor
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
 
     def on_train_start(self) -> None:
         if self._random_state is not None:
             torch.set_rng_state(self._random_state)
+            self._random_state = None
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        # Logging each step would cost as much as the step, and checking it would stall a GPU.
+        if outputs and "loss" in outputs:
+            self._losses.append(outputs["loss"])
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
-            loss = self.trainer.strategy.reduce(torch.stack(self._losses).mean())
+            # Lightning has divided each by the number of batches that it accumulates.
+            loss = torch.stack(self._losses).mean() * self.trainer.accumulate_grad_batches
+            loss = self.trainer.strategy.reduce(loss)
             self._losses.clear()
             self._require_finite(loss, "training loss")
-            self._log({"train_loss": float(loss)})
+            self.log("train_loss", float(loss), prog_bar=True, batch_size=1)
 
     def _require_finite(self, values: Tensor, what: str) -> None:
         if not values.isfinite().all():
             raise UserError(f"the {what} is not finite in epoch {self.current_epoch}. Try a lower learning rate.")
 
-    def _log(self, values: metrics.Scores) -> None:
-        for name, value in values.items():
-            if value is not None:  # every process holds the same value
-                self.log(name, value, prog_bar=name in ("train_loss", "val_accuracy", "val_rmse"), batch_size=1)
+    # Scoring
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._seen.append((self.network(batch[0]).float().cpu(), batch[1].cpu()))
+        self._remember(batch)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+        self._remember(batch)
+
+    def on_validation_batch_end(self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if len(self._seen) <= batch_idx:  # a subclass has replaced the step
+            self._remember(batch)
+
+    on_test_batch_end = on_validation_batch_end
+
+    def _remember(self, batch: Batch) -> None:
+        self._seen.append((self(batch[0]).float().cpu(), batch[1].cpu()))
+
+    def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
+        """Class probabilities, or one column of values in the target's units."""
+        inputs = batch if isinstance(batch, Tensor) else batch[0]
+        return self._answers(self(inputs).cpu())
+
+    def _answers(self, outputs: Tensor) -> Tensor:
+        if self.preprocessing is not None:
+            return self.preprocessing.encoder.answer(outputs)
+        return outputs.double().softmax(1) if outputs.shape[1] > 1 else outputs.double()
 
     def on_validation_epoch_end(self) -> None:
-        self._score("val", fully=self.score_every_epoch or self.trainer.state.fn != "fit")
+        self._score("val", fully=self.trainer.state.fn != "fit" or self.score_every_epoch or self._is_watched())
 
     def on_test_epoch_end(self) -> None:
         self._score("test", fully=True)
 
-    def _gather(self) -> Iterable[Tensor]:
+    def _is_watched(self) -> bool:
+        """Whether a callback or the schedule monitors a metric that is not one of the quick ones."""
+        watchers = [*self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
+        monitored = {getattr(watcher, "monitor", None) for watcher in watchers}
+        return bool(monitored - {None, "train_loss", *QUICK_METRICS})
+
+    def _gather(self) -> tuple[Tensor, Tensor]:
+        """The outputs and targets of all processes."""
         shares: list[Any] = [self._seen] * self.trainer.world_size
         if len(shares) > 1:
             torch.distributed.all_gather_object(shares, self._seen)
         self._seen = []
-        return map(torch.cat, zip(*(batch for share in shares for batch in share)))
+        batches = [batch for share in shares for batch in share]
+        outputs = torch.cat([outputs for outputs, _ in batches])
+        target = torch.cat([target for _, target in batches])
+        return outputs, target
 
     def _score(self, part: str, fully: bool) -> None:
         outputs, target = self._gather()
         self._require_finite(outputs, "loss")
-        encoder = self.data.prepared.encoder
-        scores: metrics.Scores = {"loss": float(self.loss(outputs, target))}
+        scores: metrics.Scores = {"loss": float(standard_loss(outputs, target))}
+        answers = self._answers(outputs)
         if target.is_floating_point():
-            scores |= metrics.score(encoder.answer(outputs), encoder.answer(target[:, None])[:, 0])
-        elif fully:
-            probabilities = encoder.answer(outputs)
-            scores |= metrics.score(probabilities, target)
-            self.confusion = metrics.confusion(probabilities, target)
+            target = self._answers(target.view(-1, 1))[:, 0]
+        if fully or target.is_floating_point():
+            scores |= metrics.score(answers, target, self.extra_metrics)
         else:
             scores["accuracy"] = float((outputs.argmax(1) == target).double().mean())
-        self.scores[part] = scores
-        self._log({f"{part}_{name}": value for name, value in scores.items()})
+        self.evaluations[part] = metrics.Evaluation(answers, target, scores)
+        for name, value in scores.items():
+            if value is not None:  # every process holds the same value
+                shown = part == "val" and name in ("accuracy", "rmse")
+                self.log(f"{part}_{name}", value, prog_bar=shown, batch_size=1)
+
+    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        prepared = self.data.prepared
-        checkpoint["kanbench"] = {
-            "format_version": FORMAT_VERSION,
-            "schema": asdict(prepared.schema),
-            "encoder": dict(prepared.encoder.state_dict()),
-            "data": self.data.identity(),
+        # Hyper-parameters may be any objects, and a checkpoint holds only tensors and plain values.
+        hyper_parameters = checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, {}) | {"loss": self.criterion}
+        checkpoint["kanbench"] = checkpoints.describe(self.preprocessing) | {
+            "ends": self.ends,
+            "model": self.config or checkpoints.plain_options(type(self), hyper_parameters),
             "random_state": torch.get_rng_state(),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.data.adopt(*read_description(checkpoint))
-        load_weights(self.network, checkpoint)
-        if self.trainer.world_size == 1:
-            self._random_state = checkpoint["kanbench"]["random_state"]
+        trained = checkpoints.read_preprocessing(checkpoint)
+        if self.preprocessing is not None and trained is not None:
+            self.preprocessing.require_same_inputs(trained)
+        checkpoints.load_weights(self, checkpoint["state_dict"])
+        if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+            self._random_state = checkpoint["kanbench"].get("random_state")
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: Any = None,
+        weights_only: bool | None = True,
+        trust: Sequence[str] = (),
+        **options: Any,
+    ) -> Self:
+        """The module that wrote a checkpoint, which may come from a stranger.
+
+        Args:
+            map_location: A device to move it to.
+            weights_only: Has no effect: nothing but tensors and plain values is ever read.
+            trust: Modules, besides kanbench and this class's own, whose classes the checkpoint may build.
+            options: Arguments of the class, in place of the stored ones.
+        """
+        module = checkpoints.load_module(cls, Path(checkpoint_path), (*trust, cls.__module__), options)
+        return module.to(map_location) if map_location else module

@@ -1,15 +1,21 @@
-"""The paper's optimiser and schedule."""
+"""The paper's optimiser and schedule, and the recipes' schedule."""
 
+import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ExponentialLR, LRScheduler
 from torch.optim.optimizer import ParamsT
+
+from kanbench import UserError
 
 
 class AdamW(torch.optim.AdamW):
-    """torch's fused AdamW, without the bookkeeping that takes longer than a small model's update."""
+    """torch's fused AdamW, with the paper's defaults."""
 
     def __init__(
         self,
@@ -19,36 +25,64 @@ class AdamW(torch.optim.AdamW):
         eps: float = 1e-8,
         weight_decay: float = 1e-4,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, fused=True)
-        self._step_supports_amp_scaling = False  # so that Lightning can unscale and clip gradients
+        super().__init__(params, lr, betas, eps, weight_decay)
+        # Not as an argument: under mixed precision, Lightning would then refuse to clip gradients.
+        for group in (self.defaults, *self.param_groups):
+            group["fused"] = True
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter.grad = None
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        for group in self.param_groups:
-            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            states = [self.state[parameter] for parameter in parameters]
-            if not all(states):
-                self._init_group(group, [], [], [], [], [], [])
-            if not parameters:
-                continue
-            steps, means, squares = ([state[key] for state in states] for key in ("step", "exp_avg", "exp_avg_sq"))
-            with torch.no_grad():
-                torch._foreach_add_(steps, 1)
-                torch._fused_adamw_(
-                    *(parameters, [parameter.grad for parameter in parameters], means, squares, [], steps),
-                    **{key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")},
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                )
-        return loss
 
-
-class ExponentialDecay(torch.optim.lr_scheduler.ExponentialLR):
+class ExponentialDecay(ExponentialLR):
     def __init__(self, optimizer: Optimizer, gamma: float = 0.8) -> None:
         super().__init__(optimizer, gamma)
+
+
+class CosineDecay(LRScheduler):
+    """Half a cosine from the optimiser's rate down to `eta_min`, where it stays.
+
+    Args:
+        T_max: The number of steps. By default, it is as long as the training.
+        eta_min: The last rate.
+    """
+
+    def __init__(self, optimizer: Optimizer, T_max: int | None = None, eta_min: float = 0.0) -> None:
+        if T_max is None or T_max < 0:
+            raise ValueError(f"expected a T_max of 0 or more, but got {T_max}")
+        self.T_max = max(T_max, 1)
+        self.eta_min = eta_min
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        height = (1 + math.cos(math.pi * min(self.last_epoch / self.T_max, 1))) / 2
+        return [self.eta_min + (rate - self.eta_min) * height for rate in self.base_lrs]
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A run that is resumed for more epochs goes on along the longer curve."""
+        super().load_state_dict(state_dict | {"T_max": self.T_max})
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr()):
+            group["lr"] = rate
+
+
+def open_length(make_scheduler: Callable[..., Any], trainer: Trainer, interval: str) -> dict[str, int]:
+    """The training's length, as the scheduler's `T_max` or `total_steps`, if its options leave that open."""
+    options = {name: parameter.default for name, parameter in inspect.signature(make_scheduler).parameters.items()}
+    options |= getattr(make_scheduler, "keywords", {})
+    names = [name for name in ("T_max", "total_steps") if options.get(name, 0) in (None, inspect.Parameter.empty)]
+    if not names or options.get("epochs"):
+        return {}
+    if interval == "step":
+        length = trainer.estimated_stepping_batches
+    elif trainer.max_steps > 0:
+        steps = trainer.estimated_stepping_batches
+        length = steps / math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+    else:
+        length = -1 if trainer.max_epochs is None else trainer.max_epochs
+    if not 0 <= length < math.inf:
+        raise UserError(f"this training has no set length, so its schedule needs {names[0]}.")
+    return {names[0]: math.ceil(length)}

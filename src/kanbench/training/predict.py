@@ -9,7 +9,6 @@ import torch
 
 from kanbench.data.files.infer import read_features
 from kanbench.data.files.options import ReadOptions
-from kanbench.paths import replacing
 from kanbench.reporting.results import spreadsheet_text
 from kanbench.training.saved import Predictor
 from kanbench.training.threads import using_threads
@@ -17,8 +16,8 @@ from kanbench.training.threads import using_threads
 ROWS_PER_CHUNK = 50_000
 
 
-def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptions) -> list[str]:
-    """Write a row of predictions for each row of the file, and return what the user should know."""
+def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptions) -> tuple[int, list[str]]:
+    """Write a row of predictions for each row of the file, and return their number and what the user should know."""
     schema = predictor.schema
     features, notes = read_features(path, schema, options)
     labels = pa.array([spreadsheet_text(label) for label in schema.classes or ()])
@@ -34,9 +33,9 @@ def predict_file(predictor: Predictor, path: Path, out: Path, options: ReadOptio
 
     # Whole chunks share out better than the short operations within one.
     workers = torch.get_num_threads()
-    with using_threads(1), ThreadPoolExecutor(workers) as pool, replacing(out) as partial, partial.open("wb") as stream:
+    with using_threads(1), ThreadPoolExecutor(workers) as pool, out.open("wb") as stream:
         stream.writelines(pool.map(score, range(0, len(features), ROWS_PER_CHUNK)))
     for name, known in schema.vocabulary.items():
         if unknown := int((~features[name].isin(known)).sum()):
             notes.append(f"{name}: {unknown:,} row(s) hold a category that was unseen or rare in training.")
-    return [*notes, f"Wrote {len(features):,} predictions to {out}"]
+    return len(features), notes

@@ -1,7 +1,6 @@
 """Opens a run's folder, which may come from a stranger. Needs torch, but not Lightning."""
 
-import importlib
-import pickle
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,93 +12,41 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from kanbench import UserError
-from kanbench.data.encoder import Encoder
+from kanbench import UserError, outputs
+from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.table import Schema
-from kanbench.nn.edges import EdgeNetwork
-from kanbench.paths import replacing, write_text
-from kanbench.reporting.results import check_version
-
-FINAL_CHECKPOINT = Path("checkpoints/final.ckpt")
+from kanbench.nn.arrays import ArrayModel, raw_inputs
+from kanbench.reporting.predictions import Predictions, read_predictions
+from kanbench.training import trust as trusting
+from kanbench.training.checkpoints import (
+    FINAL_CHECKPOINT,
+    load_weights,
+    read_checkpoint,
+    read_config,
+    read_preprocessing,
+)
 
 
 class Predictor(nn.Module):
-    """Parsed rows in, class probabilities or values in the target's units out."""
+    """Parsed rows in, class probabilities or values in the target's units out, for a network or a baseline."""
 
     def __init__(self, schema: Schema, encoder: Encoder, network: nn.Module) -> None:
         super().__init__()
-        self.schema, self.encoder, self.network = schema, encoder, network
+        self.schema = schema
+        self.encoder = encoder
+        self.network = network
         self.eval()
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        inputs = self.encoder(numbers, codes).to(next(self.network.parameters()).dtype)
-        return self.encoder.answer(self.network(inputs))
+        takes_raw = getattr(self.network, "takes_raw_inputs", False)
+        inputs = raw_inputs(numbers, codes) if takes_raw else self.encoder(numbers, codes)
+        return self.encoder.answer(self.network(inputs.to(next(self.network.parameters()).dtype)))
 
     @torch.no_grad()
     def predict(self, features: pd.DataFrame) -> np.ndarray:
         numbers, codes = map(torch.from_numpy, self.schema.arrays(features))
-        return torch.cat([self(numbers[rows], codes[rows]) for rows in self.encoder.chunks(len(features))]).numpy()
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise UserError(f"cannot read the checkpoint {path}: {error.strerror or error}") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
-        raise UserError(f"{path} is damaged, or holds more than tensors and plain values.") from error
-    if not isinstance(checkpoint, dict) or "kanbench" not in checkpoint:
-        raise UserError(f"{path} is not a kanbench checkpoint.")
-    return checkpoint
-
-
-def read_description(checkpoint: dict[str, Any]) -> tuple[Schema, Encoder, dict[str, str]]:
-    """A checkpoint's schema, its encoder, and the identity of its data."""
-    saved = checkpoint["kanbench"]
-    check_version(saved["format_version"], "this checkpoint")
-    return Schema.from_plain(saved["schema"]), Encoder(saved["encoder"]), saved["data"]
-
-
-def load_state(network: nn.Module, state: dict[str, Tensor]) -> None:
-    if isinstance(network, EdgeNetwork):
-        network.adopt(state)
-    else:
-        network.load_state_dict(state)
-
-
-def load_weights(network: nn.Module, checkpoint: dict[str, Any]) -> None:
-    state = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
-    try:
-        load_state(network, state)
-    except (RuntimeError, AttributeError) as error:
-        raise UserError("the checkpoint does not fit this backbone. Use the config.yaml of its run.") from error
-
-
-def build_trusted(spec: Any, base: type, trusted: Sequence[str], *args: Any) -> Any:
-    """Build a config's `class_path` with its `init_args`, if it is a `base` from kanbench or a trusted module."""
-    spec = {"class_path": spec} if isinstance(spec, str) else spec
-    path = str(spec["class_path"])
-
-    def allowed(module: str) -> bool:
-        return any(module == name or module.startswith(f"{name}.") for name in ("kanbench", *trusted))
-
-    module, _, name = path.rpartition(".")
-    if not allowed(module):
-        raise UserError(f"this run needs {path}, which is not kanbench's. If you trust it, add --trust {module}")
-    try:
-        kind = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise UserError(f"cannot import {path}: {error}") from error
-    if not (isinstance(kind, type) and issubclass(kind, base) and allowed(kind.__module__)):
-        raise UserError(f"{path} is not a {base.__name__} class defined in kanbench or a trusted module.")
-    options = {
-        key: build_trusted(value, nn.Module, trusted) if isinstance(value, dict) and "class_path" in value else value
-        for key, value in (spec.get("init_args") or {}).items()
-    }
-    try:
-        return kind(*args, **options)
-    except TypeError as error:
-        raise UserError(f"the run's config does not fit {path}: {error}") from error
+        chunks = self.encoder.chunks(len(features), getattr(self.network, "cells_per_row", 0))
+        return torch.cat([self(numbers[rows], codes[rows]) for rows in chunks]).numpy()
 
 
 @dataclass
@@ -110,31 +57,81 @@ class Run:
     identity: dict[str, str]
     trusted: Sequence[str] = ()
 
+    @property
+    def result(self) -> dict[str, Any]:
+        return json.loads((self.folder / "result.json").read_bytes())
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.predictor.schema, self.predictor.encoder, self.identity)
+
+    def predictions(self, part: str = "test") -> Predictions:
+        return read_predictions(self.folder, part)
+
     def save(self, folder: Path | str) -> None:
         """Store the network as it is now, after editing, in a new folder that `load_run` and the commands open."""
-        target = Path(folder) / FINAL_CHECKPOINT
-        if target.exists():
+        folder = Path(folder)
+        if (folder / FINAL_CHECKPOINT).exists():
             raise UserError(f"{folder} already holds a run.")
+        job = f"an edit of {outputs.seen_from(folder, self.folder)}"
+        outputs.claim(job, folder / "config.yaml", folder / FINAL_CHECKPOINT)
         original = read_checkpoint(self.folder / FINAL_CHECKPOINT)
-        kept = {key: original[key] for key in ("kanbench", "pytorch-lightning_version", "epoch", "global_step")}
-        write_text(Path(folder) / "config.yaml", yaml.safe_dump(self.config, sort_keys=False))
-        with replacing(target) as partial:
-            torch.save(kept | {"state_dict": self.predictor.network.state_dict(prefix="network.")}, partial)
+        keys = ("kanbench", "pytorch-lightning_version", "epoch", "global_step")
+        checkpoint = {key: original[key] for key in keys if key in original}
+        checkpoint["state_dict"] = _with_weights_of(self.predictor.network, original["state_dict"])
+        outputs.write_text(folder / "config.yaml", yaml.safe_dump(self.config, sort_keys=False), job)
+        with outputs.writing(folder / FINAL_CHECKPOINT, job) as partial:
+            torch.save(checkpoint, partial)
 
     def data(self, path: Path | str | None = None) -> Any:
         """The run's DataModule. `path` says where its file is now, if it has moved."""
         from kanbench.data.base import TableModule
 
-        data = build_trusted(self.config["data"], TableModule, self.trusted)
+        data = trusting.build(self.config["data"], TableModule, self.trusted)
         if path is not None:
             data.path = str(path)
         try:
-            data.adopt(self.predictor.schema, self.predictor.encoder, self.identity)
+            return data.with_preprocessing(self.preprocessing)
         except UserError as error:
-            raise UserError(
-                f"{error}\nThis needs the training table. If its file has moved, name it with --data."
-            ) from error
-        return data
+            advice = "This needs the training table. If its file has moved, name it with --data."
+            raise UserError(f"{error}\n{advice}") from error
+
+
+def _with_weights_of(network: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    if hasattr(network, "predicting_part"):  # a whole TabularModule
+        return network.state_dict()
+    others = {name: value for name, value in state.items() if not name.startswith("network.")}
+    return others | network.state_dict(prefix="network.")
+
+
+def network_state(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    state = checkpoint["state_dict"]
+    return {name.removeprefix("network."): value for name, value in state.items() if name.startswith("network.")}
+
+
+def _load_network(
+    checkpoint: dict[str, Any], model: dict[str, Any], preprocessing: Preprocessing, trust: Sequence[str]
+) -> Any:
+    if "baseline" in checkpoint["kanbench"]:
+        return ArrayModel(network_state(checkpoint))
+    if model.get("class_path"):  # a subclass may have a `forward` or weights of its own
+        from kanbench.training.module import TabularModule
+
+        module = trusting.build_module(TabularModule, model, trust, {}).build_for(preprocessing)
+        load_weights(module, checkpoint["state_dict"])
+        return module.predicting_part()
+    widths = [preprocessing.encoder.width, *model["hidden"], preprocessing.schema.outputs]
+    network = trusting.build(model["backbone"], nn.Module, trust, widths)
+    load_weights(network, network_state(checkpoint))
+    return network
+
+
+def _why_no_model(folder: Path) -> str:
+    if not (folder / "result.json").is_file():
+        return f"{folder} is not the folder of a finished run: it has no {FINAL_CHECKPOINT}."
+    reason = json.loads((folder / "result.json").read_bytes()).get("not_stored")
+    advice = reason or f"Fit it again: kanbench fit --config {folder / 'config.yaml'}"
+    return f"{folder} holds a run's scores, but not its model. {advice}"
 
 
 def load_run(folder: Path | str, trust: Sequence[str] = ()) -> Run:
@@ -143,17 +140,19 @@ def load_run(folder: Path | str, trust: Sequence[str] = ()) -> Run:
     if not (folder / FINAL_CHECKPOINT).is_file() and (folder / "best" / FINAL_CHECKPOINT).is_file():
         folder /= "best"
     if not (folder / FINAL_CHECKPOINT).is_file():
-        raise UserError(f"{folder} is not the folder of a trained network: it has no {FINAL_CHECKPOINT}.")
+        raise UserError(_why_no_model(folder))
     checkpoint = read_checkpoint(folder / FINAL_CHECKPOINT)
+    config = read_config(folder / "config.yaml")
     try:
-        config = yaml.safe_load((folder / "config.yaml").read_bytes())
-        schema, encoder, identity = read_description(checkpoint)
-        widths = [encoder.width, *config["model"]["hidden"], schema.outputs]
+        preprocessing = read_preprocessing(checkpoint)
+        if preprocessing is None:
+            raise UserError(f"the network in {folder} was not trained on a table.")
         with torch.random.fork_rng(devices=[]):
-            network = build_trusted(config["model"]["backbone"], nn.Module, trust, widths)
+            network = _load_network(checkpoint, config["model"], preprocessing, trust)
     except UserError:
         raise
-    except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise UserError(f"the run in {folder} is damaged: {type(error).__name__}: {error}") from error
-    load_weights(network, checkpoint)
-    return Run(folder, config, Predictor(schema, encoder, network), identity, trust)
+    return Run(
+        folder, config, Predictor(preprocessing.schema, preprocessing.encoder, network), preprocessing.identity, trust
+    )

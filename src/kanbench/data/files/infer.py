@@ -68,6 +68,7 @@ def read_table(
     group_by: str | None = None,
     order_by: str | None = None,
     drop_incomplete: bool = False,
+    weight_by: str | None = None,
 ) -> Table:
     """The table's `notes` say what was understood."""
     cells = read_cells(path, options, [target])
@@ -87,6 +88,7 @@ def read_table(
     kinds = {reader.find(name): kind for kind, names in chosen.items() for name in names or ()}
     left_out = {reader.find(name): "as asked" for name in drop}
     left_out |= {reader.find(group_by): "it groups the rows"} if group_by else {}
+    left_out |= {reader.find(weight_by): "it weighs the rows"} if weight_by else {}
     columns, features, lines = [], dict[str, pd.Series](), []
     for name in reader.frame.columns.drop(target):
         if name not in left_out:
@@ -114,6 +116,8 @@ def read_table(
         table.groups = reader.categories(reader.find(group_by))[1].cat.codes.to_numpy()
     if order_by:
         table.times = _times(reader, reader.find(order_by))
+    if weight_by:
+        table.weights = reader.numbers(reader.find(weight_by))[1].to_numpy(float)
     goal = f"Task: {task} of {target!r}"
     if table.classes:
         goal += f", {len(table.classes)} classes: {', '.join(table.classes[:12])}" + ", ..." * (len(table.classes) > 12)

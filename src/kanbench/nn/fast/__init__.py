@@ -1,7 +1,17 @@
-"""The fast CPU paths of both networks. Nothing here changes what they compute, so a first reading can skip it."""
+"""Fast CPU paths. Each runs only where it matches the plain definition, so a first reading can skip them."""
 
-from kanbench.nn.fast.calling import applies, can_skip
-from kanbench.nn.fast.dense import hidden_layer, linear, silu_dropout
+from kanbench.nn.fast.dense import mlp, silu_dropout
+from kanbench.nn.fast.gate import KERNEL, allows, paths_taken, using_kernels
 from kanbench.nn.fast.spline import spline_layers
+from kanbench.nn.fast.trees import leaves
 
-__all__ = ["applies", "can_skip", "hidden_layer", "linear", "silu_dropout", "spline_layers"]
+__all__ = [
+    "KERNEL",
+    "allows",
+    "leaves",
+    "mlp",
+    "paths_taken",
+    "silu_dropout",
+    "spline_layers",
+    "using_kernels",
+]

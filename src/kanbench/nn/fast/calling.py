@@ -1,4 +1,4 @@
-"""When a kernel may stand in for torch, and how one is called."""
+"""How a kernel is called from torch."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,34 +8,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.autograd import forward_ad
-from torch.nn.modules.module import _has_any_global_hook
+from torch import Tensor
+
+from kanbench import fixes
 
 WORK_PER_THREAD = 1_500_000  # about 100 µs, below which waking a thread costs more than it saves
 
 
-def applies(x: Tensor, weight: Tensor) -> bool:
-    """Whether these are real float32 CPU tensors, with nothing tracing or transforming the call."""
+def is_plain_tensor(x: Tensor, dtype: torch.dtype = torch.float32) -> bool:
+    """Whether x is a real CPU tensor of this type, with nothing tracing or transforming the call."""
     return (
         not torch.compiler.is_compiling()
         and type(x) is Tensor
-        and x.dtype is weight.dtype is torch.float32
+        and x.dtype is dtype
         and x.is_cpu
-        and weight.is_cpu
         and x.numel() > 0
         and not torch.is_autocast_enabled("cpu")
         and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._len_torch_dispatch_stack()
-        and forward_ad._current_level < 0
+        and not fixes.is_transformed(x)
     )
-
-
-def can_skip(layer: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether a kernel may do the layer's work without calling it: it is no subclass, and has no hook."""
-    hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
-    return type(layer) is kind and not hooks and not _has_any_global_hook()
 
 
 def array(tensor: Tensor) -> np.ndarray:
@@ -63,8 +54,7 @@ def run(kernel: Any, arguments: tuple[Any, ...], size: int, work: int) -> None:
 
 def needs_plain_backward(upstream: Tensor) -> bool:
     """Second derivatives and batched gradients have to be torch operations."""
-    batched = torch._C._functorch.is_legacy_batchedtensor(upstream)
-    return torch.is_grad_enabled() or batched or not applies(upstream, upstream)
+    return torch.is_grad_enabled() or not is_plain_tensor(upstream)
 
 
 def plain_backward(plain: Callable[..., Tensor], tensors: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:

@@ -3,17 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import float32
 
+from kanbench.nn.fast.compiling import helper
 from kanbench.nn.fast.lanes import UNIT, transpose_square
 
 Array = np.ndarray
-
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}  # full fast-math would lose NaNs
-kernel = njit(nogil=True, cache=True, **_OPTIONS)
-helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-inline = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 @helper

@@ -1,6 +1,6 @@
 """The MLP's kernels and matrix products as torch operations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kanbench import fixes
 from kanbench.nn.fast import dense_kernels as kernels
-from kanbench.nn.fast.calling import applies, array, needs_plain_backward, plain_backward, run
+from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward, run
 
+WIDEST_FOR_KERNEL = 256  # inputs and outputs, past which matrix products are most of the work
 LARGE_PRODUCT = 1_000_000  # multiplications that repay oneDNN's set-up
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 
@@ -79,7 +81,7 @@ class _HiddenLayer(torch.autograd.Function):
         return None, None, *map(torch.from_numpy, grads), upstream.sum(0)
 
 
-def hidden_layer(x: Tensor, rate: float, *weights: Tensor) -> Tensor:
+def _hidden_layer(x: Tensor, rate: float, *weights: Tensor) -> Tensor:
     """Linear, SiLU, dropout and linear on `[rows, inputs]`, given each linear layer's weight and bias."""
     first, first_bias, last, last_bias = (weight.shape for weight in weights)
     # The kernels check no bounds.
@@ -90,28 +92,38 @@ def hidden_layer(x: Tensor, rate: float, *weights: Tensor) -> Tensor:
     return _forward(_dropout(rate), (x, *weights), 0)[0]
 
 
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
-
-
 class _DenseLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+        return fixes.onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         x, weight = ctx.saved_tensors
-        product: Any = F.linear if needs_plain_backward(upstream) else _product
+        product: Any = F.linear if needs_plain_backward(upstream) else fixes.onednn_linear
         # The left factor gets copied, so it is the narrower one.
         narrow_input = x.shape[1] < upstream.shape[1]
         grad_weight = product(x.T, upstream.T).T.contiguous() if narrow_input else product(upstream.T, x.T)
         return product(upstream, weight.T) if ctx.needs_input_grad[0] else None, grad_weight, upstream.sum(0)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`, through oneDNN when large: on AMD CPUs it is up to five times as fast as MKL."""
-    if _ONEDNN and applies(x, weight) and x.ndim == 2 and len(x) * weight.numel() >= LARGE_PRODUCT:
-        return _DenseLayer.apply(x, weight, bias)
-    return F.linear(x, weight, bias)
+def _linear(x: Tensor, layer: Any) -> Tensor:
+    if _ONEDNN and x.ndim == 2 and len(x) * layer.weight.numel() >= LARGE_PRODUCT:
+        return _DenseLayer.apply(x, layer.weight, layer.bias)
+    return F.linear(x, layer.weight, layer.bias)
+
+
+def mlp(layers: Iterable[Any], x: Tensor, rate: float) -> Tensor:
+    """Linear layers with SiLU and dropout between them. With one hidden layer, that is a single kernel."""
+    *hidden, last = layers
+    if any(layer.bias is None for layer in (*hidden, last)):
+        raise ValueError("the kernels need a bias in every layer")
+    if len(hidden) == 1 and x.ndim == 2 and not x.requires_grad:
+        (first,) = hidden
+        if first.in_features + last.out_features <= WIDEST_FOR_KERNEL:
+            return _hidden_layer(x, rate, first.weight, first.bias, last.weight, last.bias)
+    for layer in hidden:
+        x = _linear(x, layer)
+        x = silu_dropout(x, rate) if rate or torch.is_grad_enabled() else F.silu(x)
+    return _linear(x, last)

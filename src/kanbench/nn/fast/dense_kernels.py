@@ -13,7 +13,8 @@ import numpy as np
 from numba.extending import intrinsic
 from numpy import float32, uint32
 
-from kanbench.nn.fast.common import Array, helper, kernel, sigmoid, transpose, zeros
+from kanbench.nn.fast.common import Array, sigmoid, transpose, zeros
+from kanbench.nn.fast.compiling import helper, kernel
 from kanbench.nn.fast.lanes import UNIT, copy, load, load_first, plus, store, times
 
 Dropout = tuple[int, float]  # a seed and a rate

@@ -98,8 +98,9 @@ class _SplineLayers(torch.autograd.Function):
         return None, torch.from_numpy(dy) if dy.size else None, *found
 
 
-def spline_layers(specs: Sequence[Spec], x: Tensor, *weights: Tensor) -> Tensor:
-    """Layers in turn on `[rows, inputs]`, each with three of the weights. One autograd node costs less than several."""
+def spline_layers(layers: Sequence[Any], x: Tensor, *weights: Tensor) -> Tensor:
+    """`KANLinear` layers in turn on `[rows, inputs]`, each with three of the weights, as one autograd node."""
+    specs = [(layer.plain, layer.degree, layer.grid_range) for layer in layers]
     if torch.is_grad_enabled():
         return _SplineLayers.apply(specs, x, *weights)
     y = array(x)

@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 from numpy import float32, uintp
 
-from kanbench.nn.fast.common import Array, helper, inline, kernel, sigmoid, transpose, zeros
+from kanbench.nn.fast.common import Array, sigmoid, transpose, zeros
+from kanbench.nn.fast.compiling import helper, inline, kernel
 from kanbench.nn.fast.lanes import (
     ONE,
     UNIT,

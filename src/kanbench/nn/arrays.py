@@ -1,0 +1,52 @@
+"""A fitted baseline as plain arrays behind a torch module, so that it saves, predicts and exports like a network."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from kanbench.nn.trees import CODES, Trees
+
+LEAST_CHANCE = 1e-30
+
+
+def raw_inputs(numbers: Tensor, codes: Tensor) -> Tensor:
+    """Unscaled numbers, then category codes, in float64. NaN is a missing number or a code that trees cannot use."""
+    usable = (codes >= 0) & (codes < CODES - 1)
+    parts = [numbers, torch.where(usable, codes.double(), torch.nan)]
+    return torch.cat([part for part in parts if part.shape[1]], 1)
+
+
+class ArrayModel(nn.Module):
+    """A linear map, either of the inputs or of the sums of trees' leaves. Its outputs are those of a network.
+
+    The state holds `weight` `[outputs, terms]` and `bias`, in float64, and may hold:
+
+        trees.*          the arrays of `Trees`. Their leaves, in order, add to each of the terms in turn
+        raw              present if it takes `raw_inputs`, not encoded ones
+        probabilities    present if the map gives probabilities, not logits
+    """
+
+    def __init__(self, state: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(state["weight"], requires_grad=False)
+        self.bias = nn.Parameter(state["bias"], requires_grad=False)
+        self.register_buffer("raw", state.get("raw"))
+        self.register_buffer("probabilities", state.get("probabilities"))
+        arrays = {name.removeprefix("trees."): value for name, value in state.items() if name.startswith("trees.")}
+        self.trees = Trees(arrays) if arrays else None
+
+    @property
+    def takes_raw_inputs(self) -> bool:
+        return self.raw is not None
+
+    @property
+    def cells_per_row(self) -> int:
+        return 0 if self.trees is None else len(self.trees.roots) * self.trees.value.shape[1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.trees is not None:
+            terms = self.weight.shape[1]
+            x = self.trees(x).reshape(-1, self.cells_per_row // terms, terms).sum(1)
+        y = x @ self.weight.T + self.bias
+        return y if self.probabilities is None else y.clamp(min=LEAST_CHANCE).log()

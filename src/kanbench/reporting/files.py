@@ -1,0 +1,26 @@
+"""Which files a report writes, and how a page of kanbench's is known without its receipt."""
+
+from pathlib import Path
+
+from markupsafe import escape
+
+from kanbench import outputs
+
+JOB = "the report on this folder's study"
+
+
+def is_our_page(path: Path, title: str) -> bool:
+    """Whether kanbench rendered this file, under this title."""
+    opening = f'<h1>{escape(title)}</h1>\n<section id="verdict">'
+    return path.is_file() and opening in path.read_text("utf-8", errors="replace")
+
+
+def claim_report(folder: Path, title: str, with_results: bool) -> None:
+    """Refuse, unless every file of a report may be written. `title` is that of the report that may be there."""
+    page = folder / "report.html"
+    names = ["results.csv"] if with_results else []
+    names += ["table2.csv", "table2.tex", "figure1.pdf", "figure2.pdf"]
+    files = [*(folder / name for name in names), page]
+    if not outputs.has_receipt(page) and is_our_page(page, title):
+        outputs.recognise(JOB, *files)
+    outputs.claim(JOB, *files)

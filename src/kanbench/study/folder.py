@@ -1,0 +1,63 @@
+"""A study's folder, held by one sweep at a time."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from kanbench import UserError, outputs
+from kanbench.paths import write_text
+from kanbench.reporting import manifest
+from kanbench.reporting.files import claim_report
+from kanbench.reporting.manifest import ERROR_FILE, Point
+from kanbench.study.spec import Sweep
+
+
+def _is_this_study(about: dict, sweep: Sweep) -> bool:
+    if "job" in about:
+        return about["job"] == sweep.job
+    # Format 1 did not record the job. The first note of a comparison names its target.
+    return about.get("title") == sweep.title and about.get("notes", [])[:1] == sweep.notes[:1]
+
+
+def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
+    """Refuse, unless the sweep may write the study's files, its report's, and the others."""
+    files = [out / "study.json", out / "points.json", *([out / "printed.csv"] if sweep.printed else []), *others]
+    about = manifest.read_about(out)
+    if (out / "results.csv").exists() and about and not manifest.has_runs(out):
+        raise UserError(
+            f"{out / 'results.csv'} is all that is left of a study's runs, so kanbench will not overwrite it. "
+            "Choose another --out."
+        )
+    if not outputs.has_receipt(out / "study.json") and _is_this_study(about, sweep):
+        outputs.recognise(sweep.job, *files)
+    outputs.claim(sweep.job, *files)
+    claim_report(out, about.get("title", ""), with_results=True)
+
+
+@contextmanager
+def holding(out: Path) -> Iterator[None]:
+    lock = FileLock(out / outputs.RECEIPTS / "lock")
+    (out / outputs.RECEIPTS).mkdir(parents=True, exist_ok=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(f"another sweep is running in {out}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) -> None:
+    about = {"job": sweep.job, "title": sweep.title, "choose_on": sweep.choose_on, "notes": sweep.notes}
+    (out / "runs").mkdir(exist_ok=True)
+    manifest.write_manifest(out, about, points, load)
+    if sweep.printed:
+        with outputs.writing(out / "printed.csv", sweep.job) as partial:
+            shutil.copyfile(sweep.printed, partial)
+    for point in points:
+        if point.error:
+            write_text(out / point.folder / ERROR_FILE, point.error)

@@ -1,0 +1,37 @@
+"""The tables that this process has loaded, so that a sweep reads each once, and encodes each split once."""
+
+import copy
+import json
+from functools import lru_cache
+from typing import Any
+
+from kanbench import UserError
+from kanbench.data.base import TableModule
+from kanbench.data.table import Table
+from kanbench.training.config import parse
+
+_by_fingerprint: dict[str, Table] = {}
+
+
+def load(section: dict[str, Any]) -> TableModule:
+    """The DataModule of a config's `data` section, with its table read afresh."""
+    data = parse({"data": section}).build().data
+    _by_fingerprint[data.table.fingerprint] = data.table
+    return data
+
+
+@lru_cache(maxsize=1)  # encoded tables are large
+def _prepared(section: str, fingerprint: str, code: str) -> TableModule:
+    if fingerprint in _by_fingerprint:
+        data = parse({"data": json.loads(section)}).build().data.with_table(_by_fingerprint[fingerprint])
+    else:
+        data = load(json.loads(section))
+    if data.table.fingerprint != fingerprint:
+        raise UserError("the data changed while the sweep was running.")
+    data.preprocessing()
+    return data
+
+
+def prepared(section: dict[str, Any], fingerprint: str, code: str) -> TableModule:
+    """The DataModule, split and encoded by this code, if its table is still the one that was planned for."""
+    return copy.copy(_prepared(json.dumps(section), fingerprint, code))

@@ -1,0 +1,21 @@
+"""What a run needs of a model, be it a network or a baseline."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from kanbench.data.base import TableModule
+from kanbench.training.metrics import Evaluation
+
+
+class Model(Protocol):
+    def fit(self, data: TableModule, folder: Path, checkpoint: Path | None) -> None:
+        """Train, going on from `checkpoint` if there is one, and save `checkpoints/final.ckpt` in the folder."""
+
+    def load(self, checkpoint: dict[str, Any]) -> None:
+        """Take a checkpoint's state, in place of training."""
+
+    def evaluate(self, data: TableModule, part: str) -> Evaluation:
+        """Answers and scores for the `val` or `test` rows."""
+
+    def results(self) -> dict[str, Any]:
+        """Its name, size and times, for result.json."""

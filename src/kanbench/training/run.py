@@ -1,0 +1,152 @@
+"""A run: from a config to a folder. The command line, sweeps and `compare` all come through `fit`."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from jsonargparse import Namespace
+from lightning.pytorch import seed_everything
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+
+from kanbench import UserError
+from kanbench.data.base import TableModule
+from kanbench.nn import fast
+from kanbench.paths import write_text
+from kanbench.reporting.predictions import Predictions, write_predictions
+from kanbench.reporting.results import write_result
+from kanbench.training import checkpoints, metrics, result
+from kanbench.training.baselines import BaselineModel
+from kanbench.training.config import Config, Parsed, parse
+from kanbench.training.layers import Layer
+from kanbench.training.model import Model
+from kanbench.training.network import NetworkModel
+from kanbench.training.quiet import quiet
+from kanbench.training.threads import using_threads
+from kanbench.training.trainer import as_list, is_first_process
+
+
+def fit(*layers: Layer, data: TableModule | None = None) -> Path | None:
+    """Train and score one model, and return its new folder, which `load_run` opens.
+
+    Args:
+        layers: Config files, names of shipped configs, or mappings of options. Later ones override earlier ones.
+        data: The config's DataModule, if it is already built, so that several runs can load their table once.
+
+    Returns:
+        None for a `fast_dev_run`, which leaves no files, and in all of DDP's processes but the first.
+    """
+    parsed = parse(*layers)
+    config = parsed.config
+    with _built(parsed) as parts:
+        data = data or parts.data
+        checkpoint = Path(config["ckpt_path"]) if config["ckpt_path"] else None
+        if checkpoint:
+            data = _encoded_for(checkpoints.read_checkpoint(checkpoint), data)
+        data.preprocessing()  # bad data should fail before a folder is made
+
+        if parts.trainer.fast_dev_run or not is_first_process(parts.trainer.as_dict()):
+            with tempfile.TemporaryDirectory() as scratch:
+                _model(config, parts, loggers=[]).fit(data, Path(scratch), checkpoint)
+            return None
+
+        folder, loggers = _new_folder(parts.trainer)
+        write_text(folder / "config.yaml", parsed.text)
+        model = _model(config, parts, loggers)
+        model.fit(data, folder, checkpoint)
+        _report(model, data, folder, config, loggers)
+        return folder
+
+
+def evaluate(part: str, *layers: Layer) -> dict[str, float | None]:
+    """The scores of the config's `ckpt_path` on its `val` or `test` rows."""
+    parsed = parse(*layers)
+    if not parsed.config["ckpt_path"]:
+        raise UserError("scoring needs --ckpt_path RUN/checkpoints/final.ckpt and --config RUN/config.yaml.")
+    checkpoint = checkpoints.read_checkpoint(Path(parsed.config["ckpt_path"]))
+    with _built(parsed) as parts:
+        data = _encoded_for(checkpoint, parts.data)
+        if not len(getattr(data.prepared.split, part)):
+            raise UserError("this config holds no rows out for validation.")
+        model = _model(parsed.config, parts, _own_loggers(parts.trainer))
+        model.load(checkpoint)
+        return result.flat_scores({part: model.evaluate(data, part)})
+
+
+@contextmanager
+def _built(parsed: Parsed) -> Iterator[Namespace]:
+    """The config's objects, with its seed, threads and choice of kernels in force."""
+    config = parsed.config
+    with quiet(), using_threads(config["threads"]), fast.using_kernels(config["kernels"]):
+        if config["seed_everything"] is not False:
+            seed_everything(config["seed_everything"], workers=True)
+        yield parsed.build()
+
+
+def _encoded_for(checkpoint: dict[str, Any], data: TableModule) -> TableModule:
+    preprocessing = checkpoints.read_preprocessing(checkpoint)
+    return data.with_preprocessing(preprocessing) if preprocessing else data
+
+
+def _model(config: Config, parts: Namespace, loggers: list[Logger]) -> Model:
+    metrics.check_names(parts.metrics)
+    if parts.baseline:
+        return BaselineModel(parts.baseline, parts.model.name, config["seed_everything"] or 0, parts.metrics)
+    parts.model.config = config["model"]
+    parts.model.extra_metrics = parts.metrics
+    return NetworkModel(parts.model, dict(vars(parts.trainer)) | {"logger": loggers or False})
+
+
+def _own_loggers(options: Namespace) -> list[Logger]:
+    return [] if isinstance(options.logger, bool) else as_list(options.logger)
+
+
+def _new_folder(options: Namespace) -> tuple[Path, list[Logger]]:
+    """The next `version_N`, which no other run can also take, and the loggers that write there or elsewhere."""
+    root = Path(options.default_root_dir or ".").expanduser()
+    loggers = _own_loggers(options)
+    for logger in loggers:
+        logger.log_dir  # noqa: B018  (one that numbers its own folders in the same root must choose before we do)
+    root.mkdir(parents=True, exist_ok=True)
+    numbers = [path.name.removeprefix("version_") for path in root.glob("version_*")]
+    latest = max((int(number) for number in numbers if number.isdecimal()), default=-1)
+    for number in itertools.count(latest + 1):
+        folder = root / f"version_{number}"
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    if options.logger in (None, True) and not options.barebones:
+        loggers = [TensorBoardLogger(root, name="", version=number, default_hp_metric=False)]
+    return folder, loggers
+
+
+def _report(model: Model, data: TableModule, folder: Path, config: Config, loggers: list[Logger]) -> None:
+    held_out = {"val": data.prepared.split.val, "test": data.prepared.split.test}
+    evaluations = {part: model.evaluate(data, part) for part, rows in held_out.items() if len(rows)}
+    predictions = {
+        part: Predictions(held_out[part], data.table.target[held_out[part]], found.answers.numpy())
+        for part, found in evaluations.items()
+        if _is_in_order(found.target, data, part)
+    }
+    write_predictions(folder, predictions)
+
+    summary = result.make_result(data, config["seed_everything"], model.results(), evaluations)
+    for logger in loggers:
+        result.log_summary(logger, config, summary)
+        if data.table.classes and isinstance(logger, TensorBoardLogger):
+            test = evaluations["test"]
+            result.log_confusion(logger, metrics.confusion(test.answers, test.target), data.table.classes)
+        logger.finalize("success")
+    write_result(folder, summary)  # last, since it marks the run as finished
+
+
+def _is_in_order(target: torch.Tensor, data: TableModule, part: str) -> bool:
+    """False if a DataModule's own loader has given other rows than the split's."""
+    expected = torch.from_numpy(data.table.target[getattr(data.prepared.split, part)])
+    slack = 1e-4 * float(data.prepared.encoder.target_scale)
+    return target.shape == expected.shape and target.double().allclose(expected.double(), atol=slack)
