@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test benchmark
+.PHONY: demo test test-ranges benchmark
 
 demo: .venv/.installed
 	$(BIN)/kanbench sweep configs/sweeps/quick.yaml
@@ -13,6 +13,15 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2
 
+# The tests with the oldest and the newest versions that pyproject.toml allows. Each environment takes several GB.
+test-ranges: $(BIN)/pip
+	$(INSTALL) uv
+	for end in lowest-direct highest; do \
+		$(BIN)/uv venv --clear --python $(PYTHON) .venv/$$end && \
+		$(BIN)/uv pip install --python .venv/$$end --resolution $$end --editable '.[dask,onnx,dev]' && \
+		.venv/$$end/bin/pytest -n 2 || exit 1; \
+	done
+
 # The peers' KANs need only torch and scikit-learn, not the rest of what their packages ask for.
 benchmark: .venv/.installed
 	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14
@@ -22,7 +31,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[papi]'
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip

@@ -1,4 +1,7 @@
+import importlib
 import os
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +57,30 @@ def real_data(monkeypatch):
 @pytest.fixture(scope="session")
 def cli():
     return lambda *args: main([str(arg) for arg in args])
+
+
+@pytest.fixture(scope="session")
+def command(repo):
+    """The start of a command line that runs kanbench in a process of its own."""
+    return [sys.executable, str(repo / "src/main.py")]
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """Writes a module of the user's, importable here and in new processes, and forgotten afterwards."""
+    folder = tmp_path / "code"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(name, text):
+        (folder / f"{name}.py").write_text(textwrap.dedent(text))
+        importlib.invalidate_caches()
+
+    yield write
+    for path in folder.glob("*.py"):
+        sys.modules.pop(path.stem, None)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from kanbench import estimators
 from kanbench.estimators import KANClassifier, KANRegressor
 
 
@@ -42,3 +43,20 @@ def test_fitting_leaves_no_trace(frame, tmp_path, monkeypatch, capfd, seed):
     before, rows = states(), frame[["age", "plan"]].to_numpy()
     assert KANRegressor(epochs=5, random_state=seed).fit(rows, frame.spend).score(rows, frame.spend) > 0.95
     assert states() == before and not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
+
+
+def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
+    rows = frame[["age", "plan"]]
+    edited = estimators.RECIPE.read_text().replace("scaling: quantile", "scaling: standard")
+    (tmp_path / "recipe.yaml").write_text(edited.replace("hidden: [32]", "hidden: [32]\n  backbone: {degree: 2}"))
+    monkeypatch.setattr(estimators, "RECIPE", tmp_path / "recipe.yaml")
+    predictor = KANRegressor(epochs=1).fit(rows, frame.spend).predictor_
+    assert predictor.network.layers[0].degree == 2 and not predictor.encoder.knots.numel()
+
+
+@pytest.mark.parametrize(
+    "options", [{"epochs": 0}, {"hidden": [0]}, {"learning_rate": 0}, {"validation_fraction": 0.9}]
+)
+def test_a_bad_option_is_named(frame, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        KANRegressor(**options).fit(frame[["age"]], frame.spend)

@@ -1,10 +1,14 @@
 """The real ucimlrepo against a server on this machine."""
 
+import gzip
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import certifi
 import pytest
+import trustme
 import ucimlrepo.fetch
 
 from kanbench import UserError
@@ -28,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         about = {
             "uci_id": 1,
             "name": "tiny",
-            "num_instances": 60,
+            "num_instances": server.declared_rows,
             "additional_info": None,
             "intro_paper": None,
         }
@@ -59,7 +63,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.fault, server.requests = f"http://127.0.0.1:{server.server_port}", None, 0
-        server.released = threading.Event()
+        server.released, server.declared_rows = threading.Event(), 60
         monkeypatch.setattr(ucimlrepo.fetch, "API_BASE_URL", f"{server.url}/api")
         for name, value in {
             "KANBENCH_DATA": tmp_path,
@@ -103,6 +107,36 @@ def test_an_unwritable_data_folder_falls_back_on_the_cache(server, tmp_path, mon
 def test_a_fault_is_explained_and_stores_nothing(server, tmp_path, monkeypatch, fault, why):
     server.fault = fault
     monkeypatch.setenv("KANBENCH_TIMEOUT", "1" if fault == "stall" else "30")
-    with pytest.raises(UserError, match=f"(?s){why}.*tiny.csv.gz.*no network: breast_cancer"):
+    with pytest.raises(UserError, match=f"(?s){why}.*public/1/data.csv.*tiny.csv.gz.*no network: breast_cancer"):
         Tiny().load()
     assert not list(tmp_path.iterdir())
+
+
+def test_more_rows_than_uci_declares_are_accepted(server):
+    server.declared_rows = 45
+    assert len(UCI(id=1).table.target) == 60
+
+
+def test_the_target_of_a_file_placed_by_hand_is_not_guessed(server, tmp_path):
+    (tmp_path / "uci_1.csv.gz").write_bytes(gzip.compress(CSV))
+    with pytest.raises(UserError, match="--data.target COLUMN"):
+        UCI(id=1).load()
+
+
+def test_a_python_without_certificates_can_download(server, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "certifi.pem")
+    accept = server.get_request
+
+    def accept_securely():
+        connection, address = accept()
+        return context.wrap_socket(connection, server_side=True), address
+
+    server.get_request, server.url = accept_securely, server.url.replace("http", "https")
+    monkeypatch.setattr(ucimlrepo.fetch, "API_BASE_URL", f"{server.url}/api")
+    monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "certifi.pem"))
+    monkeypatch.setattr("urllib.request._opener", None)
+    monkeypatch.setenv("SSL_CERT_FILE", "")  # so that the variable is put back afterwards
+    monkeypatch.delenv("SSL_CERT_FILE")
+    assert len(Tiny().table.target) == 60

@@ -122,7 +122,7 @@ def test_many_categories_cost_few_inputs():
 @given(st.integers(4, 200), st.integers(1, 50), st.integers(1, 4), st.sampled_from([None, 3]))
 def test_processes_get_disjoint_rows_and_equal_steps(rows, size, world, seed):
     ids = torch.arange(rows)
-    shares = [list(Batches(ids, ids, size, seed, rank, world)) for rank in range(world)]
+    shares = [list(Batches((ids, ids), size, seed, rank=rank, world=world)) for rank in range(world)]
     seen = torch.cat([inputs for share in shares for inputs, _ in share]).tolist()
     assert len({len(share) for share in shares}) == 1
     assert len(seen) == len(set(seen)) == (rows if seed is None else rows - rows % world)

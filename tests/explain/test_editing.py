@@ -124,3 +124,24 @@ def test_harmful_pruning_is_undone(fit):
     run = fit("-c", "gamma", "--trainer.max_epochs=3", callbacks(Pruning={"epoch": 2, "edges": 0.98}))
     assert not json.loads((run / "result.json").read_text())["pruning_kept"]
     assert count_edges(load_run(run).predictor.network) == 120
+
+
+def test_load_state_dict_follows_edits_and_refuses_another_network():
+    network, x = lively([5, 4, 2]), torch.randn(50, 5)
+    whole, expected = snapshot(network), network(x)
+    refine_grid(network)
+    prune(network, x, nodes=0.5, inputs=0.4)
+    fresh = torch.nn.Sequential(KAN([5, 4, 2]))
+    fresh.load_state_dict(network.state_dict(prefix="0."))
+    assert fresh(x).equal(network(x))
+    network.load_state_dict(whole)
+    assert network(x).equal(expected)
+    for other in (KAN([5, 3, 2]), KAN([5, 4, 2], degree=2)):
+        with pytest.raises(RuntimeError, match="size mismatch"):
+            other.load_state_dict(whole)
+
+
+def test_a_refit_takes_the_runs_own_optimiser(fit):
+    run = load_run(fit("-c", "breast_cancer", "--model.optimizer=torch.optim.SGD", "--model.optimizer.lr=0"))
+    pruned, _ = prune_run(run, edges=0, tolerance=1, epochs=1)
+    assert pruned.predictor.network.layers[0].spline_weight.equal(run.predictor.network.layers[0].spline_weight)

@@ -88,7 +88,7 @@ def test_a_network_in_one_call_agrees_with_its_layers(order):
 def test_a_layer_of_another_precision_is_not_misread():
     network = KAN([3, 4, 2])
     network.layers[1].double()
-    with pytest.raises(TypeError, match="float32"):
+    with pytest.raises(RuntimeError, match="same dtype"):
         network(torch.randn(5, 3))
 
 

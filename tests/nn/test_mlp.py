@@ -73,6 +73,9 @@ def test_one_hidden_layer_in_one_kernel_agrees_with_torch(widths, rows, rate, or
 
 def test_hooks_fire_and_a_wrong_shape_is_refused():
     network, seen = MLP([4, 5, 3]), []
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        network(torch.randn(2, 3))
+    network(torch.randn(2, 4))  # which lets the kernel in
     with pytest.raises(ValueError, match="does not fit"):
         network(torch.randn(2, 3))
     network.layers[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import psutil
 import pytest
 import yaml
 
+from kanbench import UserError
 from kanbench.paths import CONFIGS
+from kanbench.study import pools
 from kanbench.study.plan import plan_dataset
 from kanbench.study.spec import read_sweep
 
@@ -20,6 +23,7 @@ SMALL = {
     "datasets": ["breast_cancer"],
     "models": {"kan": None, "mlp": {"match": "parameters"}, "linear": None},
 }
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 SCORES = ["model", "fold", "val_auroc", "test_auroc"]
 
 
@@ -171,11 +175,128 @@ def test_a_point_that_kills_its_worker_fails_alone(repo, tmp_path):
 
 def test_a_dask_cluster_gives_the_same_numbers(sweep, expected, tmp_path):
     distributed = pytest.importorskip("distributed")
-    local = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "worker_dashboard_address": "127.0.0.1:0",
-    }
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=True, **local) as cluster:
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=True, **LOOPBACK) as cluster:
         assert sweep("--scheduler", cluster.scheduler_address)[SCORES].equals(expected)
     assert "Dask" in json.loads((tmp_path / "out/study.json").read_text())["loads"][0]
+
+
+def planned(tmp_path, **changes):
+    """Each model's configs."""
+    points = plan_dataset(read_sweep(write(tmp_path, **{"grid": {}} | changes)), "breast_cancer")
+    return {model: [point.config for point in points if point.model == model] for model in {p.model for p in points}}
+
+
+@pytest.mark.parametrize("section", [{"set": {"trainer.gradient_clip_val": 100}}, {"configs": ["recipes/strong"]}])
+def test_a_model_with_options_is_still_the_model_of_its_name(tmp_path, section):
+    found = planned(tmp_path, models={"mlp": section, "boosting": section})
+    assert found["mlp"][0]["model"]["backbone"]["class_path"] == "kanbench.nn.MLP"
+    assert found["boosting"][0]["baseline"]["class_path"].endswith("Boosting")
+
+
+def test_a_kan_is_not_trained_under_a_name_like_an_mlps(tmp_path):
+    deep = {"set": {"model.hidden": [8, 8]}}
+    assert len(planned(tmp_path, models={"deep": deep})["deep"][0]["model"]["hidden"]) == 2
+    with pytest.raises(UserError, match="mlp_deep would be a KAN.*backbones/mlp.yaml"):
+        planned(tmp_path, models={"mlp_deep": deep})
+
+
+def test_the_narrowest_section_wins(tmp_path):
+    (tmp_path / "brief.yaml").write_text("trainer: {max_epochs: 3}")
+    found = planned(
+        tmp_path,
+        configs=["recipes/strong"],
+        set={"threads": 2},
+        grid={"model.optimizer.lr": [0.1, 0.2]},
+        datasets={"breast_cancer": {"configs": ["brief.yaml"]}},
+        models={"kan": None, "mlp": {"set": {"model.optimizer.init_args.lr": 0.5}}},
+    )
+    rates = {model: [c["model"]["optimizer"]["init_args"]["lr"] for c in configs] for model, configs in found.items()}
+    assert rates == {"kan": [0.1, 0.2], "mlp": [0.5]}
+    assert (found["kan"][0]["trainer"]["max_epochs"], found["kan"][0]["threads"]) == (3, 2)
+
+
+def test_a_grid_of_callbacks_keeps_the_recipes(tmp_path):
+    grid = {"trainer.callbacks": [[], [{"class_path": "EMAWeightAveraging"}]]}
+    found = planned(tmp_path, configs=["recipes/strong"], grid=grid, models=["kan"])["kan"]
+    names = [[callback["class_path"].split(".")[-1] for callback in config["trainer"]["callbacks"]] for config in found]
+    assert names == [["KeepBest"], ["KeepBest", "EMAWeightAveraging"]]
+
+
+BACKBONE = """
+import torch, helper
+class Net(torch.nn.Linear):
+    def __init__(self, widths: list[int]):
+        super().__init__(widths[0], widths[-1])
+    def forward(self, x):
+        return helper.SIGN * super().forward(x)
+"""
+
+
+def test_an_edit_to_the_users_code_runs_its_points_again(sweep, own_code, capsys):
+    def run(helper, restart=True):
+        own_code("helper", helper)
+        for name in ("helper", "backbone") if restart else ():
+            sys.modules.pop(name, None)
+        runs = sweep(models={"mine": {"set": {"model.backbone": "backbone.Net"}}, "trivial": None})
+        return runs.test_auroc[runs.model == "mine"].tolist(), capsys.readouterr().out
+
+    own_code("backbone", BACKBONE)
+    first, printed = run("SIGN = 1")
+    assert "Reused 0 of 4 runs.\n" in printed and "In 2 run(s), plain torch ran" in printed
+    assert "Reused 4 of 4 runs.\n" in run("SIGN = (1)  # a comment")[1]
+    second, printed = run("SIGN = -1")
+    assert "Reused 2 of 4 runs. The code of 2 has changed" in printed and second != first
+    with pytest.raises(SystemExit, match="helper.py has changed since this process imported it"):
+        run("SIGN = 2", restart=False)
+
+
+def test_kanbenchs_training_code_is_in_the_fingerprint_and_its_reports_are_not(repo, tmp_path):
+    shutil.copytree(repo / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__", "shipped"))
+    script = """
+from pathlib import Path
+from kanbench.study import code
+for name in ("reporting/figures", "explain/page", "nn/edges", "nn/fast/lanes", "data/splits", "training/optim"):
+    code._first_seen.clear()
+    before = code.fingerprint(frozenset(), on_disk=True)
+    path = Path(f"kanbench/{name}.py")
+    path.write_text(path.read_text("utf-8") + "EDITED = True", "utf-8")
+    code._first_seen.clear()
+    print(code.fingerprint(frozenset(), on_disk=True) != before)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "src", capture_output=True, text=True)
+    assert done.stdout.split() == ["False"] * 2 + ["True"] * 4, done.stderr
+
+
+def test_on_a_cluster_of_one_thread_a_deadly_point_fails_alone(cli, own_code, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    own_code(
+        "deadly",
+        f"""
+        import os, lightning
+        class Crash(lightning.Callback):
+            def on_train_start(*_):
+                assert os.getpid() != {os.getpid()}
+                os._exit(9)
+        """,
+    )
+    models = {"kan": {"set": {"trainer.callbacks": [{"class_path": "deadly.Crash"}]}}, "trivial": None}
+    arguments = ("sweep", write(tmp_path, models=models, grid={}), "--out", tmp_path / "out")
+    cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **LOOPBACK)
+    with cluster, pytest.raises(SystemExit, match="1 run.s. failed"):
+        cli(*arguments, "--scheduler", cluster.scheduler_address)
+    assert "worker process died" in (tmp_path / "out/report.html").read_text() and len(stamps(tmp_path / "out")) == 1
+
+
+def test_a_cluster_that_has_lost_its_workers_ends_the_sweep(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(pools, "EMPTY_CLUSTER_SECONDS", 1)
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **LOOPBACK) as cluster,
+        pools.open_pool(None, cluster.scheduler_address) as pool,
+    ):
+        assert list(pool.run([os.getpid])) != [os.getpid()]
+        cluster.scale(0)
+        while pool.client.nthreads():
+            time.sleep(0.05)
+        with pytest.raises(UserError, match="no workers left"):
+            list(pool.run([os.getpid]))

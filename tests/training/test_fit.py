@@ -1,22 +1,25 @@
 import json
-import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from kanbench.data.datasets import Gamma
 from kanbench.paths import CONFIGS
 from kanbench.reporting.results import KEYS
+from kanbench.training import metrics, run
+from kanbench.training.saved import load_run
 
 
-def result(run):
-    return json.loads((run / "result.json").read_text())
+def result(folder):
+    return json.loads((folder / "result.json").read_text())
 
 
-def scores(run):
-    return {key: value for key, value in result(run).items() if key.startswith(("val_", "test_"))}
+def scores(folder):
+    return {key: value for key, value in result(folder).items() if key.startswith(("val_", "test_"))}
 
 
 def test_a_run_leaves_its_files(gamma_run):
@@ -25,7 +28,8 @@ def test_a_run_leaves_its_files(gamma_run):
     assert found["epoch_seconds"] > 0 and found["torch_version"] and found["test_rmse"] is None
     assert found["papi_flops_per_row"] != 0 and bool(found["papi_flops_per_row"]) != bool(found["papi_unavailable"])
     for path in (gamma_run / "checkpoints").iterdir():
-        assert "kanbench." not in repr(torch.load(path, weights_only=True))
+        assert "hyper_parameters" not in torch.load(path, weights_only=True)  # LightningCLI would import from them
+    assert (found["compute_path"], found["plain_because"]) == ("kernel", None)
     events = EventAccumulator(str(gamma_run)).Reload()
     assert len(events.Scalars("train_loss")) == 10 and "confusion_matrix" in events.Tags()["images"]
     assert events.Scalars("final/test_accuracy")[0].value == pytest.approx(found["test_accuracy"])
@@ -65,22 +69,22 @@ def test_regression_is_reported_in_the_users_units(spend_run):
 
 @pytest.mark.parametrize("extra", [["-c", "backbones/paper_mlp"], ["-c", "recipes/strong"]])
 def test_runs_repeat_and_resume_exactly(fit, extra):
-    options = ("-c", "breast_cancer", *extra, "--data.batch_size=64")
-    whole, half = fit(*options, "--trainer.max_epochs=4"), fit(*options, "--trainer.max_epochs=2")
+    every_epoch = ("--trainer.callbacks=ModelCheckpoint", "--trainer.callbacks.save_top_k=-1")
+    whole = fit("-c", "breast_cancer", *extra, "--data.batch_size=64", "--trainer.max_epochs=4", *every_epoch)
     assert scores(fit("-c", whole / "config.yaml")) == scores(whole)
-    resumed = fit("-c", whole / "config.yaml", "--ckpt_path", next(half.glob("checkpoints/epoch*")))
+    resumed = fit("-c", whole / "config.yaml", "--ckpt_path", next(whole.glob("checkpoints/epoch=1*")))
     assert scores(resumed) == scores(whole)
 
 
 def test_the_optimiser_is_replaceable(fit):
-    run = fit(
+    folder = fit(
         "-c",
         "breast_cancer",
         "--model.optimizer=torch.optim.SGD",
         "--model.optimizer.lr=0.3",
         "--model.lr_scheduler=null",
     )
-    group = torch.load(run / "checkpoints/final.ckpt")["optimizer_states"][0]["param_groups"][0]
+    group = torch.load(folder / "checkpoints/final.ckpt")["optimizer_states"][0]["param_groups"][0]
     assert group["lr"] == 0.3 and "nesterov" in group
 
 
@@ -93,37 +97,54 @@ def test_test_repeats_the_scores_and_refuses_another_split(cli, gamma_run, capsy
         cli("test", *args, "--data.fold=1")
 
 
-def test_two_processes_count_each_test_row_once(repo, cli, tmp_path, capsys):
-    args = [
-        "fit",
-        "-c",
-        "breast_cancer",
-        "--data.fold=4",
-        "--data.batch_size=50",
-        "--trainer.accelerator=cpu",
-    ]
-    args += ["--trainer.devices=2", "--trainer.strategy=ddp"]
-    environment = os.environ | {
-        "MASTER_ADDR": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
-    subprocess.run(
-        [sys.executable, repo / "src/main.py", *args], cwd=tmp_path, env=environment, check=True, timeout=120
-    )
-    (run,) = (tmp_path / "lightning_logs").iterdir()
-    found = result(run)
-    assert found["rows_test"] % 2 == 1 and torch.load(run / "checkpoints/final.ckpt")["global_step"] == 40
-    alone = ("--trainer.devices=1", "--trainer.strategy=auto", "--trainer.default_root_dir", tmp_path)
-    cli("test", "-c", run / "config.yaml", "--ckpt_path", run / "checkpoints/final.ckpt", *alone)
-    printed = capsys.readouterr().out
-    assert all(f"{found[key]:.4f}" in printed for key in ("test_accuracy", "test_f1", "test_auroc"))
+def test_dry_bean_trains_on_the_kernel_path(fit, real_data):
+    real_data("dry_bean.csv.gz")
+    found = result(fit("--config", "configs/dry_bean.yaml"))
+    assert found["compute_path"] == "kernel" and found["test_accuracy"] > 0.92
+
+
+def test_the_function_and_the_command_make_the_same_run(gamma_run, tmp_path):
+    folder = run.fit("gamma", {"trainer": {"default_root_dir": tmp_path}})
+    assert scores(folder) == scores(gamma_run) == scores(run.fit(folder / "config.yaml"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["version_0", "version_1"]
+
+
+def test_a_smoke_test_leaves_nothing(tmp_path):
+    assert run.fit("spam", {"trainer.fast_dev_run": True, "trainer.default_root_dir": tmp_path}) is None
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["gamma_run", "spend_run", "tier_run"])
+def test_stored_predictions_give_the_scores_again(name, request):
+    stored = load_run(request.getfixturevalue(name))
+    data = stored.data()
+    for part in ("val", "test"):
+        found = stored.predictions(part)
+        assert found.rows.tolist() == sorted(getattr(data.prepared.split, part))
+        assert (found.target == data.table.target[found.rows]).all()
+        live = stored.predictor.predict(data.table.features.iloc[found.rows])
+        np.testing.assert_allclose(found.answers, live, atol=1e-3)
+        for metric, value in metrics.score(torch.tensor(found.answers), torch.tensor(found.target)).items():
+            assert value == pytest.approx(stored.result[f"{part}_{metric}"], rel=1e-4)
+
+
+def test_predictions_are_compact(gamma_run):
+    rows = result(gamma_run)["rows_val"] + result(gamma_run)["rows_test"]
+    assert (gamma_run / "predictions.parquet").stat().st_size < 4 * rows
+
+
+def test_loading_a_checkpoint_leaves_the_datamodule_alone(gamma_run):
+    data = Gamma(scaling="quantile")
+    prepared = data.prepared
+    other = data.with_preprocessing(load_run(gamma_run).preprocessing)
+    assert data.prepared is prepared and other.prepared.tensors["test"][0].abs().max() > 1
 
 
 @pytest.mark.parametrize(
     ("args", "message"),
     [
         (["-c", "iris"], "no config file iris.*dry_bean"),
-        (["--data", "Iris"], "Iris"),
+        (["--data", "Tulips"], "Tulips"),
         ([], "data"),
         (["-c", "spam", "--model.depth=3"], "model.depth"),
         (["-c", "spam", "--data.fold=9"], "fold must be from 0 to 4"),
@@ -133,6 +154,9 @@ def test_two_processes_count_each_test_row_once(repo, cli, tmp_path, capsys):
         (["-c", "spam", "--data.drop=[nothing]"], "no column 'nothing'"),
         (["-c", "spam", "--ckpt_path", __file__], "damaged"),
         (["-c", __file__], "parsing config.*line"),
+        (["-c", "spam", "--model=kanbench.nn.KAN"], "not a subclass of TabularModule"),
+        (["-c", "spam", "--data.class_weight={maybe: 2}"], "classes are: 0, 1"),
+        (["-c", "spam", "--threads=0"], "at least 1"),
         (["-c", "dry_bean"], "could not download"),
         (["-c", "breast_cancer", "--model.optimizer.lr=1e30"], "not finite"),
     ],

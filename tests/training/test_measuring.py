@@ -39,15 +39,15 @@ def test_papi_gives_a_count_or_a_reason(monkeypatch, stop, expected):
 
 
 def test_the_timer_leaves_out_validation_and_compilation(monkeypatch):
-    clock, compiler = iter([0, 10, 17, 18]), SimpleNamespace(done=True, duration=0)
+    clock, compiler = iter([0, 10, 17, 18]), SimpleNamespace(seconds=0)
     monkeypatch.setattr(callbacks, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    monkeypatch.setattr(callbacks, "_numba_time", compiler)
+    monkeypatch.setattr(callbacks, "compiling", compiler)
     timer, hook_args = callbacks.EpochTimer(), (Mock(loggers=[]), Mock(device=torch.device("cpu")))
     timer.on_train_epoch_start(*hook_args)
-    compiler.duration = 4
+    compiler.seconds = 4
     for hook in (timer.on_validation_start, timer.on_validation_end, timer.on_train_epoch_end):
         hook(*hook_args)
-    assert timer.results() == {"epoch_seconds": pytest.approx(18 - 7 - 4)}
+    assert timer.results() == dict.fromkeys(["epoch_seconds", "train_seconds"], 18 - 7 - 4)
 
 
 def test_adamw_agrees_with_torchs():

@@ -10,6 +10,7 @@ import yaml
 
 from kanbench.data.files.infer import read_features
 from kanbench.data.files.options import ReadOptions
+from kanbench.reporting.results import FORMAT_VERSION
 from kanbench.training import predict
 from kanbench.training.saved import load_run
 
@@ -17,6 +18,7 @@ from kanbench.training.saved import load_run
 @pytest.fixture
 def predicted(cli, tmp_path):
     def run(folder, path, *args):
+        (tmp_path / "out.csv").unlink(missing_ok=True)
         cli("predict", folder, path, "--out", tmp_path / "out.csv", *args)
         return pd.read_csv(tmp_path / "out.csv")
 
@@ -47,9 +49,25 @@ def test_predict_never_overwrites_its_input(cli, tier_run, customers):
         cli("predict", tier_run, customers, "--out", customers)
 
 
-@pytest.mark.parametrize("name", ["tier_run", "spend_run", "gamma_run"])
-def test_onnx_agrees_with_predict(name, request, cli, customers, predicted, tmp_path):
-    run, path = request.getfixturevalue(name), customers
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tier_run",
+        "spend_run",
+        "gamma_run",
+        "boosting spend tier",
+        "boosting plan id",
+        "linear tier spend",
+        "trivial tier spend",
+    ],
+)
+def test_onnx_agrees_with_predict(name, request, cli, customers, predicted, fit_table, tmp_path):
+    path = customers
+    if name.endswith("_run"):
+        run = request.getfixturevalue(name)
+    else:
+        model, target, other = name.split()
+        run = fit_table(customers, target, f"--data.drop=[{other}]", "-c", f"baselines/{model}")
     if name == "gamma_run":
         load_run(run).data().table.features[:500].to_csv(path := tmp_path / "rows.csv", index=False)
     cli("export", run, "--out", tmp_path / "model.onnx")
@@ -90,16 +108,8 @@ def test_unsafe_and_newer_checkpoints_are_refused(tier_run, customers, predicted
     checkpoint = torch.load(path)
     for change, message in (
         ({"x": print}, "more than tensors"),
-        ({"kanbench": {"format_version": 2}}, "newer kanbench"),
+        ({"kanbench": {"format_version": FORMAT_VERSION + 1}}, "newer kanbench"),
     ):
         torch.save(checkpoint | change, path)
         with pytest.raises(SystemExit, match=message):
             predicted(tmp_path / "run", customers)
-
-
-def test_a_stored_run_of_format_1_still_opens(repo, cli, predicted, tmp_path, monkeypatch, capsys):
-    run = shutil.copytree(repo / "tests/stored/v1", tmp_path / "run")
-    monkeypatch.chdir(run)
-    pd.testing.assert_frame_equal(predicted(run, "rows.csv"), pd.read_csv("predictions.csv"), atol=1e-5)
-    cli("test", "--config", "config.yaml", "--ckpt_path", "checkpoints/final.ckpt")
-    assert f"{json.loads((run / 'result.json').read_text())['test_auroc']:.4f}" in capsys.readouterr().out

@@ -58,15 +58,21 @@ class CosineDecay(LRScheduler):
         self.eta_min = eta_min
         super().__init__(optimizer)
 
+    def _height(self, step: int) -> float:
+        return (1 + math.cos(math.pi * min(step / self.T_max, 1))) / 2
+
     def get_lr(self) -> list[Any]:
-        height = (1 + math.cos(math.pi * min(self.last_epoch / self.T_max, 1))) / 2
-        return [self.eta_min + (rate - self.eta_min) * height for rate in self.base_lrs]
+        """From the present rates, so that a change to them, as by the rate finder, lasts."""
+        before = self._height(max(self.last_epoch - 1, 0))
+        shrink = self._height(self.last_epoch) / before if before else 0
+        return [self.eta_min + (group["lr"] - self.eta_min) * shrink for group in self.optimizer.param_groups]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A run that is resumed for more epochs goes on along the longer curve."""
         super().load_state_dict(state_dict | {"T_max": self.T_max})
-        for group, rate in zip(self.optimizer.param_groups, self.get_lr()):
-            group["lr"] = rate
+        if state_dict.get("T_max") != self.T_max:
+            for group, rate in zip(self.optimizer.param_groups, self.base_lrs):
+                group["lr"] = self.eta_min + (rate - self.eta_min) * self._height(self.last_epoch)
 
 
 def open_length(make_scheduler: Callable[..., Any], trainer: Trainer, interval: str) -> dict[str, int]:

@@ -1,0 +1,69 @@
+"""What the release at e2f9382 stored still opens, resumes and predicts the same. make.sh there says how it was made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kanbench.reporting.study import load_study
+from kanbench.training.module import TabularModule
+from kanbench.training.run import evaluate, fit
+from kanbench.training.saved import load_run
+
+NETWORKS = ["recipe", "mlp", "pruned"]
+
+
+@pytest.fixture(autouse=True)
+def stored(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(repo / "tests/stored/e2f9382", tmp_path / "stored"))
+
+
+def assert_scores(found, path):
+    expected = json.loads(Path(path).read_bytes())
+    keys = [key for key in found if key.startswith(("val_", "test_")) and expected[key] is not None]
+    assert keys and {key: found[key] for key in keys} == {key: pytest.approx(expected[key], rel=1e-4) for key in keys}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_run_predicts_and_scores(cli, name):
+    cli("predict", name, "rows.csv", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(f"{name}/expected.csv"), atol=1e-5)
+    checkpoint = f"{name}/checkpoints/final.ckpt"
+    assert_scores(evaluate("test", f"{name}/config.yaml", {"ckpt_path": checkpoint}), f"{name}/result.json")
+    inputs = load_run(name).data().prepared.tensors["test"][0]
+    assert TabularModule.load_from_checkpoint(checkpoint).eval()(inputs).equal(load_run(name).predictor.network(inputs))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_run_resumes(name):
+    checkpoint = next(Path(name).glob("checkpoints/epoch*"))
+    folder = fit(f"{name}/config.yaml", {"ckpt_path": checkpoint, "trainer.max_epochs": 4})
+    assert_scores(load_run(folder).result, f"{name}/resumed.json")
+
+
+@pytest.mark.parametrize("name", [*NETWORKS, "boosting"])
+def test_a_config_trains_the_same_model(name):
+    assert_scores(load_run(fit(f"{name}/config.yaml")).result, f"{name}/result.json")
+
+
+def test_a_baseline_that_was_not_stored_says_how_to_get_it(cli):
+    with pytest.raises(SystemExit, match="kanbench fit --config boosting/config.yaml"):
+        cli("predict", "boosting", "rows.csv", "--out", "out.csv")
+
+
+def test_a_study_opens_and_resumes(cli, capsys):
+    columns = ["model", "fold", "val_auroc", "test_auroc", "test_accuracy"]
+    before, files = pd.read_csv("study/results.csv"), set(Path("study").rglob("*"))
+    cli("report", "study")
+    pd.testing.assert_frame_equal(pd.read_csv("study/results.csv"), before)
+    cli("sweep", "sweep.yaml", "--out", "study", "--workers=1")
+    assert "The code of 4 has changed" in capsys.readouterr().out and files < set(Path("study").rglob("*"))
+    pd.testing.assert_frame_equal(load_study("study").runs[columns], before[columns], atol=1e-5)
+
+
+def test_the_smallest_stored_run_predicts(repo, cli):
+    folder = repo / "tests/stored/v1"
+    cli("predict", folder, folder / "rows.csv", "--out", "out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(folder / "predictions.csv"), atol=1e-5)

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import ensemble, tree
+
+from kanbench import fixes
+from kanbench.data.base import TableModule
+from kanbench.data.table import Table
+from kanbench.nn import fast
+from kanbench.training.baselines import Boosting, Linear, Trivial
+from kanbench.training.converting import to_torch
+from kanbench.training.saved import Predictor, load_run
+
+
+def awkward(seed, classes):
+    """Gaps, an empty column, more levels than trees can use, and a class too rare to reach every split."""
+    generator, rows = np.random.default_rng(seed), 700
+    frame = pd.DataFrame({"few": generator.choice(list("abcd"), rows), "x": 1e6 + generator.normal(size=rows)})
+    frame["many"] = generator.zipf(1.2, rows).astype(str)
+    signal = frame.x - 1e6 + (frame.few > "b") + 2 * frame.many.isin(["1", "3"])
+    frame = frame.assign(x=frame.x.mask(generator.random(rows) < 0.1), empty=np.nan)
+    target = pd.qcut(signal, classes, labels=False) if classes else 5000 + 30 * signal
+    if classes > 2:
+        target[0] = -1
+    table = Table.build(frame, target, "classification" if classes else "regression")
+    return TableModule(max_categories=300, fold=seed % 5).with_table(table)
+
+
+class Forest(Linear):
+    def fit(self, data, seed):
+        kind = ensemble.RandomForestClassifier if data.table.classes else tree.DecisionTreeRegressor
+        return kind(max_depth=9, random_state=seed).fit(*self.rows(data, "train"))
+
+
+@pytest.mark.parametrize(
+    "baseline", [Boosting(max_iter=15), Linear(), Trivial(), Forest()], ids=lambda b: type(b).__name__
+)
+@settings(max_examples=6)
+@given(seed=st.integers(0, 99), classes=st.sampled_from([0, 2, 4]))
+def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
+    data = awkward(seed, classes)
+    estimator, inputs = baseline.fit(data, seed), baseline.inputs(data, "test")
+    arrays = to_torch(estimator, data.preprocessing(), inputs.shape[1], baseline.raw)
+    predictor = Predictor(data.prepared.schema, data.prepared.encoder, arrays)
+    expected = estimator.predict_proba(inputs) if classes else estimator.predict(inputs)[:, None]
+    for kernels in (True, False):
+        fast.paths_taken.clear()
+        with fast.using_kernels(kernels):
+            found = predictor.predict(data.table.features.iloc[data.prepared.split.test])
+        np.testing.assert_allclose(found[:, estimator.classes_] if classes else found, expected, rtol=1e-5, atol=1e-5)
+        assert arrays.trees is None or (fast.paths_taken == {fast.KERNEL}) == kernels
+
+
+@pytest.mark.parametrize("name", ["boosting", "linear", "trivial"])
+def test_a_baselines_run_opens_and_scores_again(fit_table, customers, cli, capsys, name):
+    folder = fit_table(customers, "spend", "--data.drop=[tier]", "-c", f"baselines/{name}")
+    run, stored = load_run(folder), load_run(folder).predictions()
+    answers = run.predictor.predict(run.data().table.features.iloc[stored.rows])
+    np.testing.assert_allclose(answers, stored.answers, rtol=1e-6)
+    capsys.readouterr()
+    cli("test", "-c", folder / "config.yaml", "--ckpt_path", folder / "checkpoints/final.ckpt")
+    assert f"{run.result['test_rmse']:.4g}"[:4] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("estimator", ["neighbors.KNeighborsRegressor", "linear_model.PoissonRegressor"])
+def test_a_model_that_arrays_cannot_hold_is_scored_and_says_so(fit_table, customers, own_code, estimator):
+    own_code(
+        "rival",
+        f"""
+        from sklearn import linear_model, neighbors
+        from kanbench.training.baselines import Baseline
+        class Rival(Baseline):
+            name = "rival"
+            def fit(self, data, seed):
+                return {estimator}().fit(*self.rows(data, "train"))
+        """,
+    )
+    folder = fit_table(customers, "spend", "--data.drop=[tier]", "--baseline=rival.Rival")
+    assert (folder / "predictions.parquet").exists()
+    with pytest.raises(ValueError, match="Regressor cannot be stored"):
+        load_run(folder)
+
+
+def test_without_scikit_learns_private_names_boosting_is_still_scored():
+    assert fixes.boosted_trees(object()) is None
