@@ -18,7 +18,7 @@ test-ranges: $(BIN)/pip
 	$(INSTALL) uv
 	for end in lowest-direct highest; do \
 		$(BIN)/uv venv --clear --python $(PYTHON) .venv/$$end && \
-		$(BIN)/uv pip install --python .venv/$$end --resolution $$end --editable '.[dask,onnx,dev]' && \
+		$(BIN)/uv pip install --python .venv/$$end --resolution $$end --editable '.[dask,onnx,openml,rivals,dev]' && \
 		.venv/$$end/bin/pytest -n 2 || exit 1; \
 	done
 
@@ -35,5 +35,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[papi,dask,onnx,dev]'
+	$(INSTALL) --editable '.[papi,dask,onnx,openml,rivals,dev]'
 	touch $@ .venv/.installed

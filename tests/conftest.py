@@ -23,11 +23,15 @@ REAL_DATA = os.environ.get("KANBENCH_DATA")
 
 @pytest.fixture(autouse=True, scope="session")
 def isolated(tmp_path_factory):
-    """No test sees the user's data or cache, or can reach UCI."""
+    """No test sees the user's data or cache, or can reach UCI or OpenML."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KANBENCH_DATA", str(tmp_path_factory.mktemp("data")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setattr(ucimlrepo.fetch, "API_BASE_URL", "offline:")
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        import openml  # only now, since it makes folders as it is imported
+
+        patch.setattr(openml.config, "server", "offline:")
         yield
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import sklearn
 
 from kanbench.reporting.study import load_study
 from kanbench.training.module import TabularModule
@@ -22,7 +23,7 @@ def stored(repo, tmp_path, monkeypatch):
 
 def assert_scores(found, path):
     expected = json.loads(Path(path).read_bytes())
-    keys = [key for key in found if key.startswith(("val_", "test_")) and expected[key] is not None]
+    keys = [key for key in found if key.startswith(("val_", "test_")) and expected.get(key) is not None]
     assert keys and {key: found[key] for key in keys} == {key: pytest.approx(expected[key], rel=1e-4) for key in keys}
 
 
@@ -45,6 +46,8 @@ def test_a_run_resumes(name):
 
 @pytest.mark.parametrize("name", [*NETWORKS, "boosting"])
 def test_a_config_trains_the_same_model(name):
+    if name == "boosting" and not sklearn.__version__.startswith("1.9."):
+        pytest.skip("other releases of scikit-learn grow other trees")
     assert_scores(load_run(fit(f"{name}/config.yaml")).result, f"{name}/result.json")
 
 
@@ -57,9 +60,10 @@ def test_a_study_opens_and_resumes(cli, capsys):
     columns = ["model", "fold", "val_auroc", "test_auroc", "test_accuracy"]
     before, files = pd.read_csv("study/results.csv"), set(Path("study").rglob("*"))
     cli("report", "study")
-    pd.testing.assert_frame_equal(pd.read_csv("study/results.csv"), before)
+    pd.testing.assert_frame_equal(pd.read_csv("study/results.csv")[before.columns], before)
     cli("sweep", "sweep.yaml", "--out", "study", "--workers=1")
     assert "The code of 4 has changed" in capsys.readouterr().out and files < set(Path("study").rglob("*"))
+    assert load_study("study").metric == "accuracy"
     pd.testing.assert_frame_equal(load_study("study").runs[columns], before[columns], atol=1e-5)
 
 

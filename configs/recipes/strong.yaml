@@ -3,6 +3,7 @@
 data:
   init_args:
     scaling: quantile
+    target_means: cross_fitted
     min_batches: 32
 model:
   hidden: [32]

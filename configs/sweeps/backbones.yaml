@@ -1,6 +1,7 @@
 # kanbench sweep configs/sweeps/backbones.yaml
 # Does a KAN's lead come from its first layer alone? Five backbones at equal parameters, under the fair protocol.
 title: Backbones at equal parameters
+metric: accuracy
 grid:
   data.fold: [0, 1, 2, 3, 4]
 datasets:

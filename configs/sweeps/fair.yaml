@@ -1,6 +1,7 @@
 # kanbench sweep configs/sweeps/fair.yaml
 # The paper's optimiser, epochs and widths, on leak-free folds, with a plain MLP and the width chosen on validation rows.
 title: The fair protocol
+metric: accuracy
 grid:
   data.split_seed, seed_everything: [0, 1, 2]
   data.fold: [0, 1, 2, 3, 4]

@@ -1,6 +1,7 @@
 # kanbench sweep configs/sweeps/paper.yaml
 # The protocol of arXiv:2406.14529: 900 runs on one split, with the width chosen on the test rows.
 title: The paper's protocol
+metric: accuracy
 choose_on: test
 printed: paper_printed.csv
 set: {data.split: rows, data.split_seed: 42, data.val_fraction: 0}

@@ -9,5 +9,9 @@ class UserError(ValueError):
     """A mistake that the user can mend. The command line prints it without a traceback."""
 
 
+class Diverged(UserError):
+    """Training gave numbers that are not finite."""
+
+
 def kernels_switched_on() -> bool:
     return os.environ.get(KERNELS_SWITCH, "1").lower() not in ("0", "false", "off", "no")

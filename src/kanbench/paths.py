@@ -1,9 +1,11 @@
-"""Where shipped configs live, and how files are written."""
+"""Where shipped configs and data live, and how files are written."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import platformdirs
 
 from kanbench import UserError
 
@@ -25,6 +27,19 @@ def find_config(name: str | Path, beside: Path = Path()) -> Path:
         return path
     known = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.yaml")))
     raise UserError(f"there is no config file {name}. The shipped data sets are: {known}.")
+
+
+def data_folders() -> list[Path]:
+    """The data folder, then the user's cache, which takes downloads when the first is read-only."""
+    named = os.environ.get("KANBENCH_DATA")
+    return [*([Path(named).expanduser()] if named else []), platformdirs.user_cache_path("kanbench")]
+
+
+def find_data(name: str) -> Path:
+    """A relative path that does not exist is looked for in the data folder."""
+    path = Path(name).expanduser()
+    stored = data_folders()[0] / path
+    return stored if stored.exists() and not path.exists() else path
 
 
 @contextmanager

@@ -44,7 +44,9 @@ def test_the_papers_adult():
     assert (len(data.table.target), data.prepared.encoder.width) == (45222, 103)
 
 
-@pytest.mark.parametrize("content", [b"not gzip", gzip.compress(b"a,b\n1,2\n"), gzip.compress(b"a,b\n" * 999)[:30]])
+@pytest.mark.parametrize(
+    "content", [b"not gzip", gzip.compress(b"a,b\n1,2\n", mtime=0), gzip.compress(b"a,b\n" * 999, mtime=0)[:30]]
+)
 def test_a_damaged_file_is_named(content, tmp_path, monkeypatch):
     monkeypatch.setenv("KANBENCH_DATA", str(tmp_path))
     (tmp_path / "spam.csv.gz").write_bytes(content)

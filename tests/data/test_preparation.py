@@ -12,7 +12,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from kanbench.data.base import TableModule
 from kanbench.data.batches import Batches
-from kanbench.data.fitting import quantile_map, value_lookup
+from kanbench.data.fitting import quantile_map
+from kanbench.data.table import Table
+from kanbench.data.target_means import value_lookup
 
 
 def module(frame, **options):
@@ -126,3 +128,23 @@ def test_processes_get_disjoint_rows_and_equal_steps(rows, size, world, seed):
     seen = torch.cat([inputs for share in shares for inputs, _ in share]).tolist()
     assert len({len(share) for share in shares}) == 1
     assert len(seen) == len(set(seen)) == (rows if seed is None else rows - rows % world)
+
+
+@pytest.mark.parametrize("scaling", ["standard", "quantile"])
+def test_target_means_are_an_option_and_hold_no_rows_own_target(scaling):
+    generator = np.random.default_rng(0)
+    codes = generator.integers(100, size=2000)
+    target = generator.normal(size=100)[codes] + generator.normal(size=2000)
+
+    def prepared(target_means, target=target):
+        table = Table.build(pd.DataFrame({"code": codes}), pd.Series(target, name="y"), "regression")
+        return TableModule(scaling=scaling, target_means=target_means).with_table(table).prepared
+
+    plain, crossed, in_sample = map(prepared, ["none", "cross_fitted", "in_sample"])
+    assert (plain.encoder.width, crossed.encoder.width) == (1, 2)
+    np.testing.assert_allclose(crossed.tensors["test"][0][:, :1], plain.tensors["test"][0], atol=1e-6)
+    assert crossed.tensors["test"][0].equal(in_sample.tensors["test"][0])
+    changed = target + 5 * (np.arange(2000) == crossed.split.train[0])
+    for name, before, follows in (("in_sample", in_sample, True), ("cross_fitted", crossed, False)):
+        move = prepared(name, changed).tensors["train"][0][0, 1] - before.tensors["train"][0][0, 1]
+        assert (move.abs() > 0.01) == follows

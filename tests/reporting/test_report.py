@@ -43,6 +43,7 @@ def made_up(leads, folder):
         }
         rows.append(complete(fields))
     write_csv(pd.DataFrame(rows), folder / "results.csv")
+    (folder / "study.json").write_text('{"metric": "accuracy"}')
     return load_study(folder)
 
 
@@ -65,7 +66,7 @@ def test_holm():
 def test_test_rows_choose_the_width_only_when_asked(tmp_path):
     study = made_up({"a": 0.05}, tmp_path)
     assert set(study.chosen.width) == {2}
-    paper = Study(study.runs, choose_on="test")
+    paper = Study(study.runs, choose_on="test", metric="accuracy")
     assert set(paper.chosen.width) == {1} and statistics.differences(paper).p.isna().all()
     assert "chosen on the test set" in verdict(paper)[0]
 

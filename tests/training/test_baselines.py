@@ -1,16 +1,19 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import ensemble, tree
+from sklearn.metrics import log_loss
 
 from kanbench import fixes
 from kanbench.data.base import TableModule
 from kanbench.data.table import Table
 from kanbench.nn import fast
 from kanbench.training.baselines import Boosting, Linear, Trivial
-from kanbench.training.converting import to_torch
+from kanbench.training.rivals import CatBoost, LightGBM
 from kanbench.training.saved import Predictor, load_run
 
 
@@ -35,14 +38,16 @@ class Forest(Linear):
 
 
 @pytest.mark.parametrize(
-    "baseline", [Boosting(max_iter=15), Linear(), Trivial(), Forest()], ids=lambda b: type(b).__name__
+    "baseline",
+    [Boosting(max_iter=15), Linear(), Trivial(), Forest(), LightGBM(n_estimators=15), CatBoost(iterations=15)],
+    ids=lambda b: type(b).__name__,
 )
 @settings(max_examples=6)
 @given(seed=st.integers(0, 99), classes=st.sampled_from([0, 2, 4]))
 def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
     data = awkward(seed, classes)
     estimator, inputs = baseline.fit(data, seed), baseline.inputs(data, "test")
-    arrays = to_torch(estimator, data.preprocessing(), inputs.shape[1], baseline.raw)
+    arrays = baseline.to_torch(estimator, data, inputs.shape[1])
     predictor = Predictor(data.prepared.schema, data.prepared.encoder, arrays)
     expected = estimator.predict_proba(inputs) if classes else estimator.predict(inputs)[:, None]
     for kernels in (True, False):
@@ -50,10 +55,10 @@ def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
         with fast.using_kernels(kernels):
             found = predictor.predict(data.table.features.iloc[data.prepared.split.test])
         np.testing.assert_allclose(found[:, estimator.classes_] if classes else found, expected, rtol=1e-5, atol=1e-5)
-        assert arrays.trees is None or (fast.paths_taken == {fast.KERNEL}) == kernels
+        assert getattr(arrays, "trees", None) is None or (fast.paths_taken == {fast.KERNEL}) == kernels
 
 
-@pytest.mark.parametrize("name", ["boosting", "linear", "trivial"])
+@pytest.mark.parametrize("name", ["boosting", "linear", "trivial", "lightgbm", "catboost"])
 def test_a_baselines_run_opens_and_scores_again(fit_table, customers, cli, capsys, name):
     folder = fit_table(customers, "spend", "--data.drop=[tier]", "-c", f"baselines/{name}")
     run, stored = load_run(folder), load_run(folder).predictions()
@@ -85,3 +90,26 @@ def test_a_model_that_arrays_cannot_hold_is_scored_and_says_so(fit_table, custom
 
 def test_without_scikit_learns_private_names_boosting_is_still_scored():
     assert fixes.boosted_trees(object()) is None
+
+
+def test_any_estimator_is_scored_with_no_code(fit):
+    options = {"classifier": "sklearn.ensemble.ExtraTreesClassifier", "options": {"n_estimators": 7}}
+    baseline = json.dumps({"class_path": "kanbench.training.rivals.Estimator", "init_args": options})
+    run = load_run(
+        fit("-c", "breast_cancer", "--baseline", baseline, "--baseline.options.max_depth=2", "--seed_everything=3")
+    )
+    tensors = run.data().prepared.tensors
+    expected = (
+        ensemble.ExtraTreesClassifier(7, max_depth=2, random_state=3).fit(*tensors["train"]).score(*tensors["test"])
+    )
+    assert (run.result["model"], run.result["test_accuracy"]) == ("extratreesclassifier", expected)
+    with pytest.raises(SystemExit, match="rivals.Estimator"):
+        fit("-c", "breast_cancer", "--baseline", "sklearn.ensemble.ExtraTreesClassifier")
+
+
+def test_the_linear_model_chooses_its_penalty_by_the_metric():
+    data = awkward(1, classes=2)
+    inputs, target = Linear().rows(data, "val")
+    penalties = (1e4, 1.0, 1e-3)
+    losses = [log_loss(target, Linear((penalty,)).fit(data, 0).predict_proba(inputs)) for penalty in penalties]
+    assert 1 / penalties[np.argmin(losses)] == Linear(penalties, "log_loss").fit(data, 0).C

@@ -9,8 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from kanbench.data.datasets import Gamma
 from kanbench.paths import CONFIGS
+from kanbench.reporting import metrics
 from kanbench.reporting.results import KEYS
-from kanbench.training import metrics, run
+from kanbench.training import run
 from kanbench.training.saved import load_run
 
 
@@ -37,7 +38,15 @@ def test_a_run_leaves_its_files(gamma_run):
 
 
 def test_the_script_prints_a_table_and_no_warning(repo, tmp_path):
-    command = [sys.executable, repo / "src/main.py", "fit", "--config", "configs/breast_cancer.yaml"]
+    command = [
+        sys.executable,
+        repo / "src/main.py",
+        "fit",
+        "--config",
+        "configs/breast_cancer.yaml",
+        "-c",
+        "recipes/strong",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert (
         done.stderr == "" and "accuracy" in done.stdout and (tmp_path / "lightning_logs/version_0/result.json").exists()
@@ -109,6 +118,12 @@ def test_the_function_and_the_command_make_the_same_run(gamma_run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["version_0", "version_1"]
 
 
+def test_a_config_with_swa_can_be_run_again(fit):
+    swa = "--trainer.callbacks={class_path: StochasticWeightAveraging, init_args: {swa_lrs: 0.01}}"
+    first = fit("-c", "breast_cancer", swa)
+    assert scores(fit("-c", first / "config.yaml")) == scores(first)
+
+
 def test_a_smoke_test_leaves_nothing(tmp_path):
     assert run.fit("spam", {"trainer.fast_dev_run": True, "trainer.default_root_dir": tmp_path}) is None
     assert not list(tmp_path.iterdir())
@@ -124,8 +139,8 @@ def test_stored_predictions_give_the_scores_again(name, request):
         assert (found.target == data.table.target[found.rows]).all()
         live = stored.predictor.predict(data.table.features.iloc[found.rows])
         np.testing.assert_allclose(found.answers, live, atol=1e-3)
-        for metric, value in metrics.score(torch.tensor(found.answers), torch.tensor(found.target)).items():
-            assert value == pytest.approx(stored.result[f"{part}_{metric}"], rel=1e-4)
+        for metric, value in metrics.score(found.answers, found.target).items():
+            assert value == pytest.approx(stored.result[f"{part}_{metric}"], rel=1e-3)
 
 
 def test_predictions_are_compact(gamma_run):

@@ -56,6 +56,11 @@ class Spy(lightning.Callback):
     def on_train_epoch_end(self, trainer, module):
         self.scores.append({name: float(value) for name, value in trainer.callback_metrics.items()})
         self.losses.append(sum(self.batch_losses) / len(self.batch_losses))
+
+class Spoiler(lightning.Callback):
+    def on_train_epoch_start(self, trainer, module):
+        if trainer.current_epoch == 5:
+            module.network.layers[1].base_weight.data.mul_(-30)
 """
 
 
@@ -110,7 +115,7 @@ def mean_of_steps(run):
 
 def best_ema(run):
     best = int(np.argmin(run.history("val_loss")))
-    assert best == run.result["best_epoch"] < 11 and run.result["val_loss"] == pytest.approx(
+    assert best == run.result["best_epoch"] < 5 and run.result["val_loss"] == pytest.approx(
         min(run.history("val_loss"))
     )
     assert_close(run.weights, moving_averages(run.spy.steps, 0.5)[STEPS * (best + 1) - 1])
@@ -178,7 +183,10 @@ FEATURES = {
     "SWA in the recipe": ([RECIPE, SWA], swa),
     "EMA": ([callback("EMAWeightAveraging", decay=0.8)], ema),
     "WeightAveraging": ([callback("WeightAveraging")], mean_of_steps),
-    "EMA in the recipe": ([RECIPE, HOT, {"trainer.max_epochs": 12}, callback("EMAWeightAveraging", decay=0.5)], best_ema),
+    "EMA in the recipe": (
+        [RECIPE, HOT, callback("spy.Spoiler"), callback("EMAWeightAveraging", decay=0.5)],
+        best_ema,
+    ),
     "ModelCheckpoint": ([callback("ModelCheckpoint", monitor="val_loss", mode="max")], worst_epoch_is_scored),
     "EarlyStopping on AUROC": ([callback("EarlyStopping", monitor="val_auroc", **NEVER_BETTER)], stops_on("val_auroc")),
     "EarlyStopping on F1": ([callback("EarlyStopping", monitor="val_f1", **NEVER_BETTER)], stops_on("val_f1")),
@@ -255,7 +263,7 @@ def test_csv_logger(train, tmp_path):
     logged = pd.read_csv(run.folder / "metrics.csv")
     assert logged.train_loss.dropna().tolist() == pytest.approx(run.spy.losses)
     assert logged.test_auroc.dropna().tolist() == pytest.approx([run.result["test_auroc"]])
-    assert logged.step.is_monotonic_increasing
+    assert logged.step[logged.test_auroc.notna()].item() == 6 * STEPS
 
 
 def test_a_logger_without_a_folder_of_its_own_serves_many_runs(train, own_code, tmp_path, monkeypatch):

@@ -10,12 +10,17 @@ from kanbench.cli import commands
 from kanbench.cli.arguments import LIGHTNING_COMMANDS, build_parser
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would then list all its objects as leaked
+        gc.freeze()
+
+
 def main(args: list[str] | None = None) -> None:
     if args is None:
         args = sys.argv[1:]
         # Importing torch and Lightning makes a million lasting objects, which the collector would scan again and again.
         gc.set_threshold(200_000, 20, 100)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         if isinstance(sys.stdout, io.TextIOWrapper):  # a column's name may not exist in the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -57,12 +57,17 @@ def build_parser() -> ArgumentParser:
     sweep.add_argument("--write-configs", type=Path, metavar="DIR", help="write each point's config, and train nothing")
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
-    command("report", "write a study's report").add_argument("folder", type=Path, help="a study's folder")
+    report = command("report", "write the report on a study, or on several that share tables and splits")
+    report.add_argument("folders", nargs="+", type=Path, metavar="folder", help="a study's folder")
+    report.add_argument("--metric", metavar="NAME", help="judge by this one, not the first study's")
+    report.add_argument("--reference", metavar="MODEL", help="the model that the report is about")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: the study's folder, or one in lightning_logs")
 
     compare = command("compare", "KAN, MLP or trees for your own table?")
     compare.add_argument("file", type=Path, help="a CSV, TSV, Parquet or xlsx file")
     compare.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
     compare.add_argument("--task", choices=["classification", "regression"])
+    compare.add_argument("--metric", metavar="NAME", help="default: auroc for two classes, log_loss for more, or rmse")
     compare.add_argument("--positive", metavar="CLASS", help="the positive one of two classes")
     compare.add_argument("--group-by", metavar="COLUMN", help="keep rows with equal values on one side of each split")
     compare.add_argument("--order-by", metavar="COLUMN", help="train on the past and test on what follows")

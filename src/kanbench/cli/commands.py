@@ -9,6 +9,7 @@ from typing import Any
 from kanbench import outputs
 from kanbench.data.files.options import ReadOptions
 from kanbench.paths import find_config
+from kanbench.reporting.files import JOB as REPORT_JOB
 
 
 def lightning(command: str, args: list[str]) -> None:
@@ -24,18 +25,30 @@ def _read_options(options: Namespace) -> dict[str, Any]:
     return {field.name: getattr(options, field.name, None) for field in fields(ReadOptions)}
 
 
-def _report(folder: Path) -> int:
+def _publish(study: Any, folder: Path, job: str = REPORT_JOB) -> int:
     """Write the report, print its verdict, and return the number of failed runs."""
     from kanbench.reporting.report import write_report
-    from kanbench.reporting.study import load_study
     from kanbench.reporting.verdict import ranking_text, verdict
 
-    study = load_study(folder)
-    page = write_report(study, folder)
+    page = write_report(study, folder, job)
     if len(study.datasets) == 1:
         print(ranking_text(study, study.datasets[0]))
     print(*verdict(study), f"Report: {page}", sep="\n")
     return len(study.failures)
+
+
+def _report_on_sweep(folder: Path) -> int:
+    from kanbench.reporting.blending import with_blends
+    from kanbench.reporting.study import load_study
+
+    study = load_study(folder)
+    own = []
+    if study.is_tuned and study.own_metrics:  # this command's own config has just named them
+        from kanbench.training.config import parse
+
+        specs = [{key: spec[key] for key in spec if key != "higher_is_better"} for spec in study.own_metrics.values()]
+        own = parse({"data": "kanbench.data.base.TableModule", "metrics": specs}).build().metrics
+    return _publish(with_blends(study, folder, own), folder)
 
 
 def _exit_if_failed(failures: int) -> None:
@@ -44,7 +57,15 @@ def _exit_if_failed(failures: int) -> None:
 
 
 def report(options: Namespace) -> None:
-    _report(options.folder)
+    from kanbench.reporting.joining import open_studies
+
+    folders = options.folders
+    study = open_studies(folders, options.metric, options.reference)
+    if len(folders) == 1 and (options.out is None or options.out.resolve() == folders[0].resolve()):
+        _publish(study, folders[0])
+        return
+    out = options.out or Path("lightning_logs", "_and_".join(folder.resolve().name for folder in folders))
+    _publish(study, out, f"the report on {' and '.join(outputs.seen_from(out, folder) for folder in folders)}")
 
 
 def sweep(options: Namespace) -> None:
@@ -59,7 +80,7 @@ def sweep(options: Namespace) -> None:
         print(f"Wrote {count} configs to {options.write_configs}. Fit each, then run: kanbench report {out}")
     else:
         run_sweep(spec, out, options.workers, options.scheduler)
-        _exit_if_failed(_report(out))
+        _exit_if_failed(_report_on_sweep(out))
 
 
 def compare(options: Namespace) -> None:
@@ -73,9 +94,9 @@ def compare(options: Namespace) -> None:
     if options.dry_run:
         return
     out = options.out or default_folder(options.file, table)
-    spec = compare_spec(options.file, table, reading | selection, out)
+    spec = compare_spec(options.file, table, reading | selection, out, options.metric)
     run_sweep(spec, out, options.workers)
-    failures = _report(out)
+    failures = _report_on_sweep(out)
     print(keep_best(out, spec.job))
     _exit_if_failed(failures)
 

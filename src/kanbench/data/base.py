@@ -1,13 +1,11 @@
 """The DataModule that does the work for every data set."""
 
 import copy
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
@@ -19,6 +17,7 @@ from kanbench.data.batches import Batches
 from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.fitting import Scaling, fit_encoder
 from kanbench.data.table import Schema, Table, Task
+from kanbench.data.target_means import TargetMeans, cross_fit
 from kanbench.data.weights import ClassWeight, training_weights
 
 EVALUATION_BATCH = 4096
@@ -54,6 +53,7 @@ class TableModule(LightningDataModule):
         drop_incomplete: Leave out rows with a missing cell, in place of imputing.
         scaling: Standardise numbers, or map them onto [-1, 1] by their quantiles.
         scale_only: The only columns to standardise.
+        target_means: Add the mean target of each value of an erratic number, `cross_fitted` or `in_sample`.
         max_categories: One-hot inputs for each column, given to its most frequent values.
         batch_size: Rows in a training batch.
         min_batches: Shrink the batches, to no fewer than 16 rows, until an epoch has this many.
@@ -62,6 +62,7 @@ class TableModule(LightningDataModule):
     name = "table"
     label: ClassVar[str]  # the target column
     objective: ClassVar[Task] = "classification"
+    has_own_folds: ClassVar[bool] = False  # whose number is known only once the table is loaded
 
     split: Literal["folds", "rows"] = "folds"
     folds: int = 5
@@ -76,6 +77,7 @@ class TableModule(LightningDataModule):
     drop_incomplete: bool = False
     scaling: Scaling = "standard"
     scale_only: list[str] | None = None
+    target_means: TargetMeans = "none"
     max_categories: int = limits.KEPT_CATEGORIES
     batch_size: int = 512
     min_batches: int = 1
@@ -84,7 +86,8 @@ class TableModule(LightningDataModule):
         super().__init__()
         rules = {
             "folds must be at least 2": self.folds >= 2,
-            f"fold must be from 0 to {self.folds - 1}": 0 <= self.fold < self.folds,
+            f"fold must be from 0 to {self.folds - 1}": self.fold >= 0
+            and (self.fold < self.folds or self.has_own_folds),
             "split_seed must be from 0 to 2**32 - 1": 0 <= self.split_seed < 2**32,
             "val_fraction must be from 0 to 0.5": 0 <= self.val_fraction <= 0.5,
             "batch_size, min_batches and max_categories must be positive": (
@@ -104,14 +107,19 @@ class TableModule(LightningDataModule):
         raise NotImplementedError
 
     def load(self) -> Table:
-        frame = self.read()
-        for name in (self.label, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
+        return self.table_of(self.usable_rows(self.read(), self.label), self.label, self.objective)
+
+    def usable_rows(self, frame: pd.DataFrame, target: str) -> pd.DataFrame:
+        for name in (target, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
             if name is not None and name not in frame:
-                raise UserError(f"{self.name} has no column {name!r}.")
-        frame = frame.dropna(subset=None if self.drop_incomplete else [self.label]).reset_index(drop=True)
-        not_features = (self.label, self.group_by, self.weight_by, *(self.drop or ()))
+                raise UserError(f"{self.dataset} has no column {name!r}.")
+        return frame.dropna(subset=None if self.drop_incomplete else [target])
+
+    def table_of(self, frame: pd.DataFrame, target: str, task: Task) -> Table:
+        frame = frame.reset_index(drop=True)
+        not_features = (target, self.group_by, self.weight_by, *(self.drop or ()))
         features = frame.drop(columns=[name for name in not_features if name])
-        table = Table.build(features, frame[self.label], self.objective)
+        table = Table.build(features, frame[target], task)
         if self.group_by:
             table.groups = pd.factorize(frame[self.group_by])[0]
         if self.order_by:
@@ -152,19 +160,21 @@ class TableModule(LightningDataModule):
             target = torch.from_numpy(self.table.target[rows])
             inputs = encoder.encode(numbers[rows], codes[rows])
             tensors[part] = inputs, target if schema.classes else encoder.scale_target(target)
+        if self.target_means == "cross_fitted":
+            cross_fit(tensors["train"][0], numbers[split.train], self.table.target[split.train].astype(float), encoder)
         weights = training_weights(self.table, split.train, self.class_weight)
         return Prepared(split, schema, encoder, tensors, weights)
 
     @cached_property
     def prepared(self) -> Prepared:
         split = self.split_rows()
-        schema, encoder = fit_encoder(self.table, split.train, self.scaling, self.scale_only, self.max_categories)
+        options = (self.scaling, self.scale_only, self.max_categories, self.target_means != "none")
+        schema, encoder = fit_encoder(self.table, split.train, *options)
         return self._encode(split, schema, encoder)
 
     def preprocessing(self) -> Preprocessing:
         """What a model that trains on this data must keep of it."""
-        rows = np.sort(self.prepared.split.train).astype(np.int64).tobytes()
-        identity = {"table": self.table.fingerprint, "training_rows": hashlib.sha256(rows).hexdigest()[:16]}
+        identity = {"table": self.table.fingerprint, "training_rows": splits.fingerprint(self.prepared.split.train)}
         return Preprocessing(self.prepared.schema, self.prepared.encoder, identity)
 
     def with_preprocessing(self, trained: Preprocessing) -> Self:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from kanbench import UserError
 from kanbench.data.table import Schema
 
+KNOTS = 256  # of a piecewise linear map
 CELLS_PER_CHUNK = 1_000_000
 FAR = 1e6  # standard deviations: nothing real lies beyond, and float32 sums stay finite
 

@@ -9,16 +9,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from kanbench import UserError
 from kanbench.data import limits
-from kanbench.data.encoder import Encoder
+from kanbench.data.encoder import FAR, KNOTS, Encoder
 from kanbench.data.table import Schema, Table
+from kanbench.data.target_means import lookups
 
 Scaling = Literal["standard", "quantile"]
-QUANTILE_POINTS = 256
 # Rank among the rows, rank among the distinct values, and place in the range. A judgement, not a tuned figure: the
 # ranks spread the rows evenly, and a little of the range keeps far values apart.
 VIEW_WEIGHTS = (4, 4, 1)
-SMOOTH_DEGREE = 8
-PRIOR_ROWS = 5  # shrinks a rare value's mean towards the smooth trend
 
 
 def quantile_map(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,44 +27,18 @@ def quantile_map(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     values, counts = np.unique(column, return_counts=True)
     if len(values) == 1:
-        return np.repeat(values, QUANTILE_POINTS), np.zeros(QUANTILE_POINTS)
+        return np.repeat(values, KNOTS), np.zeros(KNOTS)
     views = (np.cumsum(counts) - counts / 2, np.arange(len(values)), values)
     levels = np.average([np.interp(view, view[[0, -1]], [-1, 1]) for view in views], axis=0, weights=VIEW_WEIGHTS)
-    if len(values) <= QUANTILE_POINTS:
-        kept = np.arange(QUANTILE_POINTS)
-    else:
-        kept = np.searchsorted(levels, np.linspace(-1, 1, QUANTILE_POINTS))
+    evenly_spaced = np.searchsorted(levels, np.linspace(-1, 1, KNOTS))
+    kept = np.arange(KNOTS) if len(values) <= KNOTS else evenly_spaced
     kept = kept.clip(max=len(values) - 1)
     return values[kept], levels[kept]
 
 
-def value_lookup(column: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Knots and levels that give each repeated value its mean target, if no smooth curve could.
-
-    Amounts, tariffs and codes often act value by value. A grid fine enough for them overfits every other column.
-    """
-    values, which, counts = np.unique(column, return_inverse=True, return_counts=True)
-    spare = len(values) - SMOOTH_DEGREE - 1
-    if not (spare > SMOOTH_DEGREE and len(values) <= min(QUANTILE_POINTS, len(column) / 10)):
-        return None
-    means, ranks = np.bincount(which, target) / counts, np.arange(len(values))
-    trend = np.polynomial.Chebyshev.fit(ranks, means, SMOOTH_DEGREE, w=np.sqrt(counts))(ranks)
-    # An F test of the trend's lack of fit, with the whole variance as a cautious measure of the noise.
-    if counts @ (means - trend) ** 2 / spare <= 3 * target.var():
-        return None
-    levels = (counts * means + PRIOR_ROWS * trend.clip(means.min(), means.max())) / (counts + PRIOR_ROWS)
-    kept = np.arange(QUANTILE_POINTS).clip(max=len(values) - 1)
-    return values[kept], np.interp(levels, [levels.min(), levels.max()], [-1, 1])[kept]
-
-
-def _maps(table: Table, rows: np.ndarray, numbers: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """(column, knots, levels): a quantile map for each number, then the lookups that some deserve."""
-    maps = [(index, *quantile_map(column)) for index, column in enumerate(numbers.T)]
-    # A mean of many classes means nothing, and rows of one group are not the independent evidence that the test needs.
-    if len(table.classes or ()) <= 2 and table.groups is None and table.times is None:
-        lookups = (value_lookup(column, table.target[rows].astype(float)) for column in numbers.T)
-        maps += [(index, *lookup) for index, lookup in enumerate(lookups) if lookup]
-    return maps
+def _standard_map(mean: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    levels = np.linspace(-FAR, FAR, KNOTS)
+    return mean + scale * levels, levels
 
 
 def _vocabulary(table: Table, rows: np.ndarray, most: int) -> dict[str, list[str]]:
@@ -82,7 +54,12 @@ def _vocabulary(table: Table, rows: np.ndarray, most: int) -> dict[str, list[str
 
 
 def fit_encoder(
-    table: Table, rows: np.ndarray, scaling: Scaling, scale_only: Sequence[str] | None, max_categories: int
+    table: Table,
+    rows: np.ndarray,
+    scaling: Scaling,
+    scale_only: Sequence[str] | None,
+    max_categories: int,
+    with_target_means: bool = False,
 ) -> tuple[Schema, Encoder]:
     names = list(table.features.select_dtypes(float))
     if unknown := set(scale_only or ()) - set(names):
@@ -98,12 +75,16 @@ def fit_encoder(
     mean, scale = np.zeros(len(names)), np.ones(len(names))
     source = np.arange(len(names))
     knots = levels = np.zeros((len(names), 0))
-    if names and scaling == "quantile":
-        source, knots, levels = map(np.array, zip(*_maps(table, rows, numbers)))
-    elif names:
+    if names and scaling == "standard":
         scaler = StandardScaler().fit(numbers)
         chosen = np.isin(names, names if scale_only is None else scale_only)
         mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
+    extra = lookups(table, rows, numbers) if with_target_means else []
+    if names and (scaling == "quantile" or extra):
+        # Each input is then a piecewise linear map of some column: (column, knots, levels).
+        scaled = map(quantile_map, numbers.T) if scaling == "quantile" else map(_standard_map, mean, scale)
+        maps = [(index, *knots_and_levels) for index, knots_and_levels in enumerate(scaled)]
+        source, knots, levels = map(np.array, zip(*maps, *extra))
     target = StandardScaler().fit([[-1], [1]] if table.classes else table.target[rows, None])
     state = {
         "fill": fill.to_numpy(float),

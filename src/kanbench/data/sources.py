@@ -1,4 +1,4 @@
-"""Finds a UCI data set on disk, or downloads it."""
+"""Finds a data set on disk, or downloads it."""
 
 import os
 import threading
@@ -10,27 +10,36 @@ from typing import Any
 
 import certifi
 import pandas as pd
-import platformdirs
 from tqdm import tqdm
 
 from kanbench import UserError
-from kanbench.paths import PARTIAL, replacing
+from kanbench.paths import PARTIAL, data_folders, replacing
 
 SHIPPED = Path(__file__).parent / "shipped"
 DATA_URL = "https://archive.ics.uci.edu/static/public/{}/data.csv"
 OFFLINE = "breast_cancer, spam, gamma, adult, shuttle and poker_dealt"
 
 
-def data_folders() -> list[Path]:
-    """The data folder, then the user's cache, which takes downloads when the first is read-only."""
-    named = os.environ.get("KANBENCH_DATA")
-    return [*([Path(named).expanduser()] if named else []), platformdirs.user_cache_path("kanbench")]
+def find_file(name: str) -> Path | None:
+    first, *others = data_folders()
+    paths = (folder / name for folder in (first, SHIPPED, *others))
+    return next((path for path in paths if path.is_file()), None)
 
 
 def find(name: str) -> Path | None:
-    first, *others = data_folders()
-    paths = (folder / f"{name}.csv.gz" for folder in (first, SHIPPED, *others))
-    return next((path for path in paths if path.is_file()), None)
+    return find_file(f"{name}.csv.gz")
+
+
+def store(name: str, write: Callable[[Path], Any]) -> Path:
+    """Write a file whole, in the first of the data folders that takes it."""
+    for folder in data_folders():
+        try:
+            with replacing(folder / name) as partial:
+                write(partial)
+            return folder / name
+        except OSError:
+            continue
+    raise UserError(f"cannot store {name} in {data_folders()[0]}. Set KANBENCH_DATA to a writable folder.")
 
 
 def was_downloaded(path: Path) -> bool:
@@ -39,29 +48,29 @@ def was_downloaded(path: Path) -> bool:
         return PARTIAL.encode() in stream.read(64)
 
 
-def read_stored(path: Path, rows: int, columns: int) -> pd.DataFrame:
+def read_csv(path: Path, **options: Any) -> pd.DataFrame:
     try:
-        frame = pd.read_csv(path, na_values=["?"], low_memory=False)
+        return pd.read_csv(path, low_memory=False, **options)
     except (ValueError, OSError, EOFError, zlib.error) as error:
         raise UserError(f"{path} is damaged ({str(error).strip()}). Replace it or delete it.") from error
+
+
+def read_stored(path: Path, rows: int, columns: int) -> pd.DataFrame:
+    frame = read_csv(path, na_values=["?"])
     if frame.shape != (rows, columns):
         found = f"{len(frame):,} rows and {frame.shape[1]} columns"
         raise UserError(f"{path} has {found}, not {rows:,} and {columns}. Replace it or delete it.")
     return frame
 
 
-def _fetch(uci_id: int, name: str) -> Any:
-    """ucimlrepo has no timeout or progress, so it runs in a thread that can be abandoned."""
-    from ucimlrepo import fetch_ucirepo
-
-    # ucimlrepo gives certifi's certificates to its first request only, and some Pythons have no others.
-    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
+def within_time(fetch: Callable[[], Any], name: str) -> Any:
+    """The libraries that download have no timeout or progress, so they run in a thread that can be abandoned."""
     timeout = int(os.environ.get("KANBENCH_TIMEOUT", 300))
     outcome: Future[Any] = Future()
 
     def work() -> None:
         try:
-            outcome.set_result(fetch_ucirepo(id=uci_id))
+            outcome.set_result(fetch())
         except Exception as error:
             outcome.set_exception(error)
 
@@ -74,9 +83,12 @@ def _fetch(uci_id: int, name: str) -> Any:
 
 def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.DataFrame, Any], pd.DataFrame]) -> Path:
     """Store `arrange(table, ucimlrepo's variables)` as `<name>.csv.gz`, if it has the expected rows."""
-    folders = data_folders()
+    from ucimlrepo import fetch_ucirepo
+
+    # ucimlrepo gives certifi's certificates to its first request only, and some Pythons have no others.
+    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
     try:
-        fetched = _fetch(uci_id, name)
+        fetched = within_time(lambda: fetch_ucirepo(id=uci_id), name)
         frame = fetched.data.original
         if not isinstance(frame.index, pd.RangeIndex):  # a short header turns the first columns into an index
             frame = frame.reset_index()
@@ -92,18 +104,11 @@ def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.Dat
     except Exception as error:  # ucimlrepo lets through whatever urllib, json and pandas raise
         cause = f", after {error.__context__}" if error.__context__ else ""
         if rows:
-            by_hand = f"gzip it to {folders[0] / name}.csv.gz"
+            by_hand = f"gzip it to {data_folders()[0] / name}.csv.gz"
         else:  # only UCI's description says which column is the target
             by_hand = "add --config table --data.path FILE --data.target COLUMN"
         raise UserError(
             f"could not download {name} (UCI id {uci_id}): {type(error).__name__}: {error}{cause}.\n"
             f"Fetch {DATA_URL.format(uci_id)} yourself and {by_hand}, or use a set that needs no network: {OFFLINE}."
         ) from error
-    for folder in folders:
-        try:
-            with replacing(folder / f"{name}.csv.gz") as partial:
-                frame.to_csv(partial, index=False)
-            return folder / f"{name}.csv.gz"
-        except OSError:
-            continue
-    raise UserError(f"cannot store {name} in {folders[0]}. Set KANBENCH_DATA to a writable folder.")
+    return store(f"{name}.csv.gz", lambda path: frame.to_csv(path, index=False))

@@ -1,5 +1,6 @@
 """Which rows train, validate and test."""
 
+import hashlib
 import math
 import warnings
 from typing import NamedTuple
@@ -18,6 +19,10 @@ class Split(NamedTuple):
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+
+
+def fingerprint(rows: np.ndarray) -> str:
+    return hashlib.sha256(np.sort(rows).astype(np.int64).tobytes()).hexdigest()[:16]
 
 
 def duplicate_groups(table: Table) -> np.ndarray:

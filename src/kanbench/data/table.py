@@ -89,6 +89,7 @@ class Table:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
+    test_folds: np.ndarray | None = None  # [rows, repeats] of a benchmark's official splits
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -118,7 +119,7 @@ class Table:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((list(self.features), self.target_name, self.classes)).encode())
-        for values in (self.row_hashes, self.groups, self.times, self.weights):
+        for values in (self.row_hashes, self.groups, self.times, self.weights, self.test_folds):
             if values is not None:
                 digest.update(values.tobytes())
         return digest.hexdigest()[:16]

@@ -12,6 +12,7 @@ from kanbench.data.base import TableModule
 from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
+from kanbench.paths import find_data
 
 
 @dataclass(kw_only=True, eq=False)
@@ -47,9 +48,7 @@ class File(_Inferred):
         return Path(self.path.removesuffix(".gz")).stem
 
     def load(self) -> Table:
-        path = Path(self.path).expanduser()
-        stored = sources.data_folders()[0] / path
-        return self._load(stored if stored.exists() and not path.exists() else path, self.target)
+        return self._load(find_data(self.path), self.target)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -16,7 +16,7 @@ from kanbench.explain.expressions import Problem
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.rounding import simplify
 from kanbench.explain.search import EXACT, Search
-from kanbench.training import metrics
+from kanbench.reporting import metrics
 from kanbench.training.saved import Run
 
 MOST_VARIABLES = 16
@@ -206,9 +206,8 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     answers = torch.tensor(np.where(np.isfinite(values), values, targets.mean(0)))
     if schema.classes:
         answers = (torch.cat([torch.zeros_like(answers), answers], 1) if len(names) == 1 else answers).softmax(1)
-    truth = torch.tensor(table.target[prepared.split.test])
-    formula.scores = metrics.score(answers, truth)
-    formula.network_scores = metrics.score(
-        inspection.encoder.answer(inspection.network(prepared.tensors["test"][0])), truth
-    )
+    truth = table.target[prepared.split.test]
+    networks_answers = inspection.encoder.answer(inspection.network(prepared.tensors["test"][0]))
+    formula.scores = metrics.score(answers.numpy(), truth)
+    formula.network_scores = metrics.score(networks_answers.detach().numpy(), truth)
     return formula

@@ -1,7 +1,9 @@
 """A fitted baseline as plain arrays behind a torch module, so that it saves, predicts and exports like a network."""
 
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,3 +52,43 @@ class ArrayModel(nn.Module):
             x = self.trees(x).reshape(-1, self.cells_per_row // terms, terms).sum(1)
         y = x @ self.weight.T + self.bias
         return y if self.probabilities is None else y.clamp(min=LEAST_CHANCE).log()
+
+
+def catboost_frame(raw: np.ndarray, numbers: int) -> Any:
+    """`raw_inputs` as CatBoost takes them: its categories are whole numbers, and none is missing."""
+    import pandas as pd
+
+    frame = pd.DataFrame(raw)
+    return pd.concat([frame.iloc[:, :numbers], frame.iloc[:, numbers:].fillna(-1).astype(int)], axis=1)
+
+
+class CatBoostModel(nn.Module):
+    """CatBoost's own file, which is no pickle. Its trees test statistics of categories that only CatBoost computes."""
+
+    takes_raw_inputs = True
+    catboost: Tensor  # the file's bytes
+    sizes: Tensor  # the numbers of numeric inputs and of outputs
+    classes: Tensor  # those that the training rows had
+
+    def __init__(self, state: Mapping[str, Tensor]) -> None:
+        import catboost
+
+        super().__init__()
+        for name in ("catboost", "sizes", "classes"):
+            self.register_buffer(name, state[name])
+        self.target_scaling = nn.Parameter(state["target_scaling"], requires_grad=False)
+        self.model = catboost.CatBoost().load_model(blob=self.catboost.numpy().tobytes())
+
+    def forward(self, x: Tensor) -> Tensor:
+        numbers, outputs = self.sizes.tolist()
+        kind = "Probability" if outputs > 1 else "RawFormulaVal"
+        answers = self.model.predict(catboost_frame(x.numpy(), numbers), kind, thread_count=torch.get_num_threads())
+        if outputs == 1:
+            mean, scale = self.target_scaling
+            return (torch.from_numpy(answers)[:, None] - mean) / scale
+        chances = x.new_zeros(len(x), outputs).index_copy(1, self.classes, torch.from_numpy(answers))
+        return chances.clamp(min=LEAST_CHANCE).log()
+
+
+def load_baseline(state: Mapping[str, Tensor]) -> nn.Module:
+    return CatBoostModel(state) if "catboost" in state else ArrayModel(state)

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from kanbench.reporting import statistics
-from kanbench.reporting.page import COLOURS, GREY, panels, style
+from kanbench.reporting.page import GREY, model_colours, panels, style
 from kanbench.reporting.study import CANDIDATE, Study
 
 LABELS = {
@@ -18,56 +18,55 @@ LABELS = {
     "flops_per_row": "FLOPs per row",
     "train_seconds": "Training seconds",
     "mflops": "MFLOPs over the test set",
-    "accuracy": "Test accuracy (%)",
-    "rmse": "Test RMSE",
 }
 _SHORT = FuncFormatter(lambda value, _: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}")
 
 
-def _colours(study: Study) -> dict[str, str]:
-    order = dict.fromkeys(["kan", "mlp", "boosting", *(model for model in study.models if model != "trivial")])
-    return {model: COLOURS[index % len(COLOURS)] for index, model in enumerate(order)} | {"trivial": GREY}
+def _draw(axes: Axes, study: Study, dataset: str, x: str, y: str) -> None:
+    metric, colours = study.metrics[dataset], model_colours(study.models)
+    is_share = y == "score" and metric.in_per_cent
 
+    def with_measures(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows[rows.dataset == dataset]
+        return rows.assign(
+            score=rows.test_score * (100 if is_share else 1), mflops=rows.flops_per_row * rows.rows_test / 1e6
+        )
 
-def _draw(axes: Axes, runs: pd.DataFrame, x: str, y: str, colours: dict[str, str]) -> None:
+    runs, chosen = with_measures(study.scored), with_measures(study.chosen)
     levels = {}
     for model, own in runs.groupby("model", sort=False):
         if own.width.isna().all():
-            levels[model] = own[y].mean()
+            levels[model] = chosen[y][chosen.model == model].mean()  # as in the table
             continue
-        groups = own.groupby(CANDIDATE)
-        at, mean, spread = groups[x].mean(), groups[y].mean(), groups[y].std().fillna(0)
-        order = np.argsort(at.to_numpy())
-        at, mean, spread = (values.to_numpy()[order] for values in (at, mean, spread))
+        groups = own.groupby(CANDIDATE, dropna=False)
+        points = groups.agg(at=(x, "mean"), mean=(y, "mean"), spread=(y, "std")).sort_values("at")
+        at, mean, spread = points.fillna({"spread": 0}).to_numpy().T
         axes.plot(at, mean, "o-", color=colours[model], label=model, markersize=3, linewidth=1.3)
         if len(at) > 1:
-            top = np.minimum(mean + spread, 100 if y == "accuracy" else np.inf)
+            top = np.minimum(mean + spread, 100 if is_share else np.inf)
             axes.fill_between(at, mean - spread, top, color=colours[model], alpha=0.15, linewidth=0)
         else:
             axes.vlines(at, mean - spread, mean + spread, color=colours[model], alpha=0.4)
     low, high = axes.get_ylim()
     for model, level in levels.items():
         # A baseline far behind would flatten the curves.
-        hopeless = level > 2 * high - low if y == "rmse" else level < 2 * low - high
+        hopeless = level < 2 * low - high if metric.higher_is_better else level > 2 * high - low
         if np.isfinite(level) and not (hopeless and len(levels) < runs.model.nunique()):
             axes.axhline(level, color=colours[model], label=model, linestyle="--", linewidth=1)
 
 
 def curves(study: Study, x: str = "parameters", y: str = "score") -> Figure:
     """A panel for each data set. Bands are one standard deviation over seeds and splits, and baselines are dashed."""
-    runs = study.runs.assign(
-        accuracy=100 * study.runs.test_accuracy,
-        rmse=study.runs.test_rmse,
-        mflops=study.runs.flops_per_row * study.runs.rows_test / 1e6,
-    )
     with style():
         figure, grid = panels(len(study.datasets))
-        handles, previous = dict[str, Line2D](), None
+        handles: dict[str, Line2D] = {}
+        previous = None
         for index, (axes, dataset) in enumerate(zip(grid, study.datasets)):
-            measure = study.metric(dataset) if y == "score" else y
-            _draw(axes, runs[runs.dataset == dataset], x, measure, _colours(study))
+            metric = study.metrics[dataset]
+            measure = f"Test {metric.label}{' (%)' if metric.in_per_cent else ''}" if y == "score" else LABELS[y]
+            _draw(axes, study, dataset, x, y)
             axes.set_title(dataset, y=1)
-            axes.set(xlabel=LABELS[x], ylabel=LABELS[measure] if index % 3 == 0 or measure != previous else "")
+            axes.set(xlabel=LABELS[x], ylabel=measure if index % 3 == 0 or measure != previous else "")
             low, high = axes.dataLim.intervalx
             if 0 < low < high / 20:
                 axes.set_xscale("log")
@@ -83,10 +82,10 @@ def curves(study: Study, x: str = "parameters", y: str = "score") -> Figure:
 
 
 def gaps(studies: Mapping[str, Study], second: str = "mlp") -> Figure:
-    """The KAN's lead in accuracy on each data set, for each named study, with 95% intervals where there is a test."""
-    tables = {name: statistics.differences(study, "kan", second) for name, study in studies.items()}
+    """The reference's lead in accuracy on each data set, for each named study, with any 95% intervals."""
+    tables = {name: statistics.differences(study, second=second) for name, study in studies.items()}
     datasets = list(
-        dict.fromkeys(d for name in tables for d in tables[name].index if studies[name].metric(d) == "accuracy")
+        dict.fromkeys(d for name in tables for d in tables[name].index if studies[name].metrics[d].name == "accuracy")
     )
     with style():
         figure = Figure((7, 1.2 + 0.32 * len(datasets)), layout="constrained")
@@ -108,7 +107,7 @@ def gaps(studies: Mapping[str, Study], second: str = "mlp") -> Figure:
         axes.invert_yaxis()
         axes.grid(axis="x", alpha=0.2)
         scale = " (logarithmic beyond ±1)" if axes.get_xscale() == "symlog" else ""
-        axes.set_xlabel(f"Test accuracy, kan minus {second}, in points{scale}")
+        axes.set_xlabel(f"Test accuracy, {next(iter(studies.values())).reference} minus {second}, in points{scale}")
         if len(tables) > 1:
             figure.legend(loc="outside upper center", ncols=len(tables))
     return figure

@@ -7,6 +7,19 @@ from markupsafe import escape
 from kanbench import outputs
 
 JOB = "the report on this folder's study"
+RESULTS = ("results.csv", "blends.csv")
+DERIVED = (
+    *("table2.csv", "table2.tex", "scores.tex", "leaderboard.csv"),
+    *(
+        "figure1.pdf",
+        "figure2.pdf",
+        "ratios.pdf",
+        "critical_difference.pdf",
+        "error_by_time.pdf",
+        "error_by_trials.pdf",
+    ),
+    "report.html",
+)
 
 
 def is_our_page(path: Path, title: str) -> bool:
@@ -15,12 +28,11 @@ def is_our_page(path: Path, title: str) -> bool:
     return path.is_file() and opening in path.read_text("utf-8", errors="replace")
 
 
-def claim_report(folder: Path, title: str, with_results: bool) -> None:
+def claim_report(folder: Path, title: str, with_results: bool, job: str = JOB) -> list[Path]:
     """Refuse, unless every file of a report may be written. `title` is that of the report that may be there."""
     page = folder / "report.html"
-    names = ["results.csv"] if with_results else []
-    names += ["table2.csv", "table2.tex", "figure1.pdf", "figure2.pdf"]
-    files = [*(folder / name for name in names), page]
-    if not outputs.has_receipt(page) and is_our_page(page, title):
-        outputs.recognise(JOB, *files)
-    outputs.claim(JOB, *files)
+    files = [folder / name for name in (*(RESULTS if with_results else ()), *DERIVED)]
+    if job == JOB and not outputs.has_receipt(page) and is_our_page(page, title):
+        outputs.recognise(job, *files)
+    outputs.claim(job, *files)
+    return files

@@ -21,8 +21,14 @@ class Point:
     config: dict[str, Any] = field(default_factory=dict)
     table: str = ""  # the data's fingerprint
     code: str = ""  # the fingerprint of the code that the config names
+    trial: int | None = None  # 0 is the default; None where the model is not tuned
+    metrics: dict[str, Any] = field(default_factory=dict)  # the config's own, and which way each is better
     rows: int = 0
     error: str = ""  # why the data could not be loaded
+
+    @property
+    def digest(self) -> str:
+        return self.folder.rpartition("-")[2]
 
     def config_in(self, folder: Path) -> dict[str, Any]:
         config = copy.deepcopy(self.config)
@@ -67,7 +73,7 @@ def write_manifest(out: Path, about: dict[str, Any], points: list[Point], load: 
     loads = read_about(out).get("loads", [])
     if load and load not in loads:
         loads.append(load)
-    keys = ("folder", "dataset", "model", "variant", "code")
+    keys = ("folder", "dataset", "model", "variant", "trial", "code")
     listed = [{key: getattr(point, key) for key in keys} for point in points]
     description = {"format_version": FORMAT_VERSION, **about, "loads": loads}
     outputs.write_text(out / "study.json", json.dumps(description, indent=1) + "\n", about["job"])

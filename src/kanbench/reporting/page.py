@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#B8A800"]
+COLOURS += ["#882255", "#332288", "#6B4226", "#44AA99"]  # for the rare study with more models
 GREY = "#8a8f98"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -37,6 +38,12 @@ def style() -> AbstractContextManager[None]:
             "pdf.fonttype": 42,
         }
     )
+
+
+def model_colours(models: list[str]) -> dict[str, str]:
+    """The same in every study for the three main ones."""
+    order = dict.fromkeys(["kan", "mlp", "boosting", *(model for model in models if model != "trivial")])
+    return {model: COLOURS[index % len(COLOURS)] for index, model in enumerate(order)} | {"trivial": GREY}
 
 
 def panels(count: int, columns: int = 3, left: float = 0.75, gap: float = 0.62) -> tuple[Figure, list[Axes]]:

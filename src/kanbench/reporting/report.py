@@ -1,24 +1,29 @@
-"""Writes results.csv, the tables, the figures and report.html."""
+"""Writes a study's tables, its figures and report.html."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from kanbench import outputs
-from kanbench.reporting import figures, tables
+from kanbench.reporting import figures, leaderboard, standings, statistics, tables
 from kanbench.reporting.files import JOB, claim_report
+from kanbench.reporting.latex import latex
 from kanbench.reporting.manifest import has_runs
 from kanbench.reporting.page import embedded, render, style
 from kanbench.reporting.study import Study, write_csv
-from kanbench.reporting.verdict import verdict
+from kanbench.reporting.verdict import MOST_NAMED, verdict
 
-FIGURES = {
+FEWEST_TO_RANK = 3  # data sets for a leaderboard, and models for a critical difference
+CURVES = {
     "Figure 1. Score against parameters": ("parameters", "score", "figure1.pdf"),
     "Figure 2. Computation against parameters": ("parameters", "mflops", "figure2.pdf"),
     "Score against FLOPs": ("flops_per_row", "score", None),
     "Score against training time": ("train_seconds", "score", None),
 }
+Drawn = tuple[str, Figure, str | None]  # a caption, the figure, and its file if it gets one
 
 
 def _unfinished(study: Study) -> pd.DataFrame:
@@ -28,40 +33,87 @@ def _unfinished(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Data set", "Model", "Runs", "Why"])
 
 
-def write_report(study: Study, folder: Path) -> Path:
-    from_runs = has_runs(folder)
-    claim_report(folder, study.title, with_results=from_runs)
-    if from_runs:
-        with outputs.writing(folder / "results.csv", JOB) as partial:
-            write_csv(study.runs, partial)
-    table = pd.DataFrame()
-    images, differences = {}, {}
-    if not study.runs.empty:
-        numbers = tables.table2(study)
-        table = tables.readable(numbers)
-        with outputs.writing(folder / "table2.csv", JOB) as partial:
-            write_csv(numbers, partial)
-        outputs.write_text(folder / "table2.tex", tables.latex(table), JOB)
-        differences = {
-            model: tables.difference_table(study, model) for model in study.models if model not in ("kan", "trivial")
-        }
-        for caption, (x, y, name) in FIGURES.items():
-            figure = figures.curves(study, x, y)
+def _overviews(study: Study, board: pd.DataFrame) -> Iterator[Drawn]:
+    if len(board):
+        if study.rivals and study.choose_on == "val":
+            yield f"{study.reference} against its nearest rivals", standings.error_ratios(study), "ratios.pdf"
+        if min(statistics.ranks(study).shape) >= FEWEST_TO_RANK and study.choose_on == "val":
+            yield "Critical differences", standings.critical_difference(study), "critical_difference.pdf"
+        yield "Error against CPU time", standings.error_by_time(study, board), "error_by_time.pdf"
+    if study.is_tuned and study.runs.trial.max() > 0:
+        yield "Error against the number of trials", standings.error_by_trials(study), "error_by_trials.pdf"
+
+
+def _curves(study: Study) -> Iterator[Drawn]:
+    """Trials differ in more than their size, and many panels could not be read."""
+    if not study.is_tuned and len(study.datasets) <= MOST_NAMED:
+        for caption, (x, y, name) in CURVES.items():
+            yield caption, figures.curves(study, x, y), name
+
+
+def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
+    """Into the study's own folder or, with a `job` that says what the report is on, into any other."""
+    # A published study's own results.csv is its source.
+    with_results = job != JOB or has_runs(folder)
+    files = claim_report(folder, study.title, with_results, job)
+    written = set()
+
+    def save(name: str, content: pd.DataFrame | Figure | str) -> None:
+        written.add(folder / name)
+        with outputs.writing(folder / name, job) as partial, style():
+            if isinstance(content, pd.DataFrame):
+                write_csv(content, partial)
+            elif isinstance(content, Figure):
+                content.savefig(partial, metadata={"CreationDate": None})
+            else:
+                partial.write_text(content, encoding="utf-8")
+
+    def shown(drawn: Iterator[Drawn]) -> dict[str, str]:
+        images = {}
+        for caption, figure, name in drawn:
             images[caption] = embedded(figure)
             if name:
-                with style(), outputs.writing(folder / name, JOB) as partial:
-                    figure.savefig(partial, metadata={"CreationDate": None})
-    text = render(
+                save(name, figure)
+        return images
+
+    if with_results:
+        save("results.csv", study.runs)
+        if len(study.blends):
+            save("blends.csv", study.blends)
+    sections = {}
+    if not study.runs.empty:
+        board = leaderboard.leaderboard(study) if len(study.datasets) >= FEWEST_TO_RANK else pd.DataFrame()
+        scores, marks = tables.score_table(study)
+        table2 = tables.table2(study)
+        differences = {model: tables.difference_table(study, model) for model in study.rivals}
+        sections = {
+            "board": tables.standings(board) if len(board) else None,
+            "ranked_datasets": board.datasets.iloc[0] if len(board) else 0,
+            "scores": scores,
+            "marks": marks,
+            "tuning": tables.tuning_table(study) if study.is_tuned else None,
+            "table2": tables.readable(table2),
+            "differences": {model: table for model, table in differences.items() if len(table)},
+            "overviews": shown(_overviews(study, board)),
+            "curves": shown(_curves(study)),
+        }
+        save("scores.tex", latex(scores, marks))
+        save("table2.csv", table2)
+        save("table2.tex", latex(tables.readable(table2)))
+        if len(board):
+            save("leaderboard.csv", board)
+    page = render(
         "report.html",
         title=study.title,
         study=study,
         verdict=verdict(study),
         unfinished=_unfinished(study),
-        scores=table,
-        differences={model: found for model, found in differences.items() if len(found)},
-        images=images,
+        found=sections,
+        is_large=len(study.datasets) > MOST_NAMED,
         machines=sorted(set(study.runs.get("cpu", pd.Series()).dropna())),
         threads=" or ".join(f"{count:.0f}" for count in sorted(set(study.runs.get("threads", [1])))),
     )
-    outputs.write_text(folder / "report.html", text, JOB)
+    save("report.html", page)
+    for out_of_date in set(files) - written:
+        outputs.discard(out_of_date, job)
     return folder / "report.html"

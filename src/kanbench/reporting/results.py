@@ -7,14 +7,13 @@ from typing import Any
 
 from kanbench import UserError
 from kanbench.paths import write_text
+from kanbench.reporting.metrics import METRICS
 
 FORMAT_VERSION = 2
-CLASSIFICATION = ("accuracy", "balanced_accuracy", "f1", "precision", "recall", "fpr", "fnr", "auroc")
-REGRESSION = ("rmse", "mae", "r2")
 KEYS = (
     *("format_version", "dataset", "model", "width", "seed", "fold", "split_seed"),
-    *("parameters", "flops_per_row", "epoch_seconds", "train_seconds"),
-    *(f"{part}_{metric}" for part in ("val", "test") for metric in CLASSIFICATION + REGRESSION),
+    *("parameters", "flops_per_row", "epoch_seconds", "train_seconds", "cpu_seconds"),
+    *(f"{part}_{metric}" for part in ("val", "test") for metric in METRICS),
 )
 
 
@@ -33,17 +32,17 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
 
 
 def format_scores(result: dict[str, Any]) -> str:
-    def cell(key: str) -> str:
-        value = result.get(key)
+    def cell(part: str, name: str) -> str:
+        value = result.get(f"{part}_{name}")
         if not isinstance(value, float):
             return ""
-        return f"{value:.4f}" if key.endswith(CLASSIFICATION) else f"{value:.5g}"
+        return f"{value:.4f}" if name in METRICS and METRICS[name].task != "values" else f"{value:.5g}"
 
-    extra = [key.partition("_")[2] for key in result if key.startswith(("val_", "test_")) and key not in KEYS]
-    names = dict.fromkeys(name for name in (*CLASSIFICATION, *REGRESSION, *extra) if name != "loss")
-    rows = [(name, cell(f"val_{name}"), cell(f"test_{name}")) for name in names]
+    found = [key.partition("_")[2] for key in result if key.startswith(("val_", "test_"))]
+    names = dict.fromkeys(name for name in (*METRICS, *found) if name != "loss")
+    rows = [(METRICS[name].label if name in METRICS else name, cell("val", name), cell("test", name)) for name in names]
     shown = [("", "validation", "test"), *(row for row in rows if any(row[1:]))]
-    return "\n".join(f"{name:<18}{val:>11}{test:>11}" for name, val, test in shown)
+    return "\n".join(f"{name:<25}{val:>11}{test:>11}" for name, val, test in shown)
 
 
 def spreadsheet_text(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """Tests that allow for splits that share training rows."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.study import Study
 
 ALPHA = 0.05
 FEWEST_FOR_WILCOXON = 6  # with fewer pairs, p cannot fall below 0.05
+OTHER_SCALE = 2  # splits differ in scale where a model's error on one is this many times that on another
 
 
 class Estimate(NamedTuple):
@@ -19,14 +22,37 @@ class Estimate(NamedTuple):
     p: float
 
 
-def corrected_t(values: np.ndarray, test_to_train: float) -> Estimate:
-    """Nadeau and Bengio's corrected resampled t-test of a zero mean, with its 95% interval."""
-    count, mean = len(values), float(np.mean(values))
+class Comparison(NamedTuple):
+    """Of a first model with a second, on one data set."""
+
+    mean: float  # the second's error less the first's, so that positive favours the first
+    low: float
+    high: float
+    ratio: float  # the first's error over the second's
+    ratio_low: float
+    ratio_high: float
+    by_ratio: bool  # which of the two was tested
+    lead: float  # the sign of what was tested: 1 favours the first
+    p: float
+    splits: int
+
+
+def corrected_t(values: np.ndarray, test_to_train: float, resolution: float = 0.0) -> Estimate:
+    """Nadeau and Bengio's corrected resampled t-test of a zero mean, with its 95% interval.
+
+    Values that are all equal show no spread, which does not make their mean certain. Their spread is then taken to be
+    the `resolution` with which they were measured. Without one, p is that of the sign test.
+    """
+    count = len(values)
+    mean = float(np.mean(values)) if count else np.nan
     if count < 2:
         return Estimate(mean, np.nan, np.nan, np.nan)
-    error = np.sqrt((1 / count + test_to_train) * np.var(values, ddof=1))
-    if error < 1e-12 * abs(mean) or error == 0:
-        return Estimate(mean, mean, mean, float(mean == 0))
+    spread = np.std(values, ddof=1)
+    if spread <= 1e-9 * abs(mean):
+        spread = resolution
+    if not spread:
+        return Estimate(mean, np.nan, np.nan, 0.5 ** (count - 1) if mean else 1.0)
+    error = spread * np.sqrt(1 / count + test_to_train)
     half_width = special.stdtrit(count - 1, 1 - ALPHA / 2) * error
     return Estimate(mean, mean - half_width, mean + half_width, 2 * special.stdtr(count - 1, -abs(mean) / error))
 
@@ -39,53 +65,107 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def estimate(study: Study, dataset: str, values: pd.Series) -> Estimate:
-    """For one value a split. A width chosen on test rows would void the test, so that gets none."""
-    runs = study.runs[study.runs.dataset == dataset]
-    if study.choose_on == "test":
-        return Estimate(values.mean(), np.nan, np.nan, np.nan)
-    return corrected_t(values.to_numpy(), runs.rows_test.sum() / (runs.rows_train + runs.rows_val).sum())
+def estimate(study: Study, dataset: str, values: np.ndarray, unit: float = 1.0) -> Estimate:
+    """For one value a split, which one test row can move by about `unit` over the number of rows."""
+    if study.choose_on == "test":  # which would void the test
+        return Estimate(float(np.mean(values)), np.nan, np.nan, np.nan)
+    test_rows, other_rows = study.rows[dataset]
+    return corrected_t(values, test_rows / other_rows, unit / test_rows)
 
 
-def differences(study: Study, first: str = "kan", second: str = "mlp") -> pd.DataFrame:
-    """A row for each data set with both models: the paired difference in test score, where positive favours `first`."""
-    rows = {}
-    for dataset in study.datasets:
-        scores = study.test_scores(dataset)
-        if first in scores and second in scores and len(paired := (scores[first] - scores[second]).dropna()):
-            rows[dataset] = (*estimate(study, dataset, paired), len(paired))
-    table = pd.DataFrame.from_dict(rows, "index", columns=[*Estimate._fields, "splits"]).astype(float)
+def _unit(study: Study, dataset: str, errors: np.ndarray) -> float:
+    return 1.0 if study.metrics[dataset].in_per_cent else float(np.abs(errors).mean())
+
+
+def compare(study: Study, dataset: str, first: str, second: str) -> Comparison | None:
+    """None if the two have no split in common."""
+    errors = study.errors(dataset).reindex(columns=[first, second]).dropna().to_numpy()
+    if not len(errors):
+        return None
+    ours, theirs = errors.T
+    difference = estimate(study, dataset, theirs - ours, _unit(study, dataset, errors))
+    # Where splits differ in scale, the largest would set the spread of the differences, and hide a steady loss.
+    by_ratio = errors.min() > 0 and (errors.max(0) > OTHER_SCALE * errors.min(0)).any()
+    by_ratio = by_ratio and not (study.format_version == 1 and study.metrics[dataset].name == "accuracy")
+    if by_ratio:
+        tested = estimate(study, dataset, np.log(theirs / ours))
+        ratios = np.exp([-tested.mean, -tested.high, -tested.low])
+    else:
+        tested = difference
+        scale = theirs.mean() if theirs.mean() > 0 and ours.mean() >= 0 else np.nan
+        ratios = (1 - np.array([tested.mean, tested.high, tested.low]) / scale).clip(min=0)
+    lead = np.sign(round(tested.mean, 12))
+    return Comparison(*difference[:3], *ratios, bool(by_ratio), lead, tested.p, len(errors))  # type: ignore[call-arg]
+
+
+def differences(study: Study, first: str | None = None, second: str = "mlp") -> pd.DataFrame:
+    """A `Comparison` for each data set with both models, and the winner after Holm's correction over those."""
+    first = first or str(study.reference)
+    found = {dataset: compare(study, dataset, first, second) for dataset in study.datasets}
+    rows = {dataset: comparison for dataset, comparison in found.items() if comparison}
+    table = pd.DataFrame.from_dict(rows, "index", columns=list(Comparison._fields)).astype(float)
     table["p_holm"] = holm(table.p.to_numpy())
-    table["winner"] = np.where(table.p_holm < ALPHA, np.where(table["mean"] > 0, first, second), "")
+    table["winner"] = np.where(table.p_holm < ALPHA, np.where(table.lead > 0, first, second), "")
     return table
 
 
+def mean_errors(study: Study) -> pd.DataFrame:
+    """A row for each data set, and a column for each model, over the splits that all its models have."""
+    return pd.DataFrame({dataset: study.errors(dataset).dropna().mean() for dataset in study.datasets}).T
+
+
 def mean_merits(study: Study) -> pd.DataFrame:
-    """A row for each data set, and a column for each model."""
-    return pd.DataFrame({dataset: study.test_scores(dataset).mean() for dataset in study.datasets}).T
+    """Mean test scores, laid out as `mean_errors`, and negated where lower is better."""
+    higher = pd.Series({dataset: metric.higher_is_better for dataset, metric in study.metrics.items()})
+    return mean_errors(study).rsub(higher.astype(float), axis=0)
+
+
+def ranks(study: Study) -> pd.DataFrame:
+    """On the data sets that every model has finished. 1 is best."""
+    return mean_errors(study).dropna().round(12).rank(axis=1)
 
 
 def mean_ranks(study: Study) -> pd.Series:
-    """Over the data sets that every model has finished. 1 is best."""
-    return mean_merits(study).dropna().round(12).rank(axis=1, ascending=False).mean().sort_values()
+    return ranks(study).mean().sort_values(kind="stable")
 
 
-def wilcoxon(study: Study, first: str = "kan", second: str = "mlp") -> float | None:
-    """The signed-rank p-value across data sets. An RMSE enters as a share of the second model's."""
-    gaps, scores = differences(study, first, second)["mean"], mean_merits(study)
-    if study.choose_on == "test" or len(gaps) < FEWEST_FOR_WILCOXON:
+def wilcoxon(study: Study, first: str | None = None, second: str = "mlp") -> float | None:
+    """The signed-rank p-value across data sets. Accuracy enters in points, other errors as a share of the larger."""
+    table = differences(study, first, second)
+    if study.choose_on == "test" or len(table) < FEWEST_FOR_WILCOXON:
         return None
     from scipy import stats
 
-    scaled = [gap / -scores[second][name] if study.metric(name) == "rmse" else gap for name, gap in gaps.items()]
-    return float(stats.wilcoxon(scaled).pvalue) if any(scaled) else 1.0
+    in_points = np.array([study.metrics[dataset].name == "accuracy" for dataset in table.index])
+    shares = ((1 - table.ratio) / table.ratio.clip(lower=1)).fillna(table.lead)
+    gaps = np.where(in_points, table["mean"], shares)
+    return float(stats.wilcoxon(gaps).pvalue) if gaps.any() else 1.0
+
+
+def friedman(ranks: pd.DataFrame) -> tuple[float, float]:
+    """Friedman's p-value that the models rank alike, and Nemenyi's critical difference between two mean ranks."""
+    from scipy import stats
+
+    datasets, models = ranks.shape
+    all_tied = (ranks.nunique(axis=1) == 1).all()
+    p = 1.0 if all_tied else stats.friedmanchisquare(*ranks.to_numpy().T).pvalue
+    return p, stats.studentized_range.ppf(1 - ALPHA, models, np.inf) * np.sqrt(models * (models + 1) / (12 * datasets))
 
 
 def ranking(study: Study, dataset: str) -> pd.DataFrame:
-    """Models from best to worst, with intervals of their score and Holm's p for their gap to the best."""
-    scores, sign = study.test_scores(dataset), -1 if study.metric(dataset) == "rmse" else 1
-    models = scores.mean().sort_values(ascending=False, kind="stable").index
-    table = pd.DataFrame([estimate(study, dataset, sign * scores[model].dropna()) for model in models], models)
-    gaps = [estimate(study, dataset, (scores[models[0]] - scores[model]).dropna()).p for model in models[1:]]
-    table[["low", "high"]] = table[["low", "high"]].clip(0, 1 if sign == 1 else None)
-    return table.assign(p=[np.nan, *holm(np.array(gaps))])
+    """Models from best to worst, with intervals of their score, and the p-value of their gap to the best.
+
+    The best was picked by looking at all of them, so Holm's correction runs over every pair.
+    """
+    errors, scores = study.errors(dataset), study.test_scores(dataset)
+    models = list(errors.mean().sort_values(kind="stable").index)
+    unit = _unit(study, dataset, errors.mean().to_numpy())
+    rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit) for model in models]
+    table = pd.DataFrame(rows, models, list(Estimate._fields))
+    if study.metrics[dataset].name in METRICS:
+        lowest = None if study.metrics[dataset].name == "r2" else 0
+        highest = 1 if study.metrics[dataset].in_per_cent or lowest is None else None
+        table[["low", "high"]] = table[["low", "high"]].clip(lowest, highest)
+    pairs = [compare(study, dataset, *pair) for pair in combinations(models, 2)]
+    adjusted = holm(np.array([pair.p if pair else np.nan for pair in pairs]))
+    return table.assign(p=[np.nan, *adjusted][: len(models)])

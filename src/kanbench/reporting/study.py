@@ -1,4 +1,4 @@
-"""A study's results, and the choice of one width for each model and split."""
+"""A study's results, and the choice of one candidate for each model and split."""
 
 import json
 from dataclasses import dataclass, field
@@ -6,17 +6,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from kanbench import UserError
 from kanbench.reporting.manifest import ERROR_FILE, find_result, has_runs
-from kanbench.reporting.results import KEYS, check_version, spreadsheet_text
+from kanbench.reporting.metrics import METRICS, Metric, best, stock_metric
+from kanbench.reporting.results import FORMAT_VERSION, KEYS, check_version, spreadsheet_text
 
 SPLIT = ["split_seed", "fold"]
-CANDIDATE = ["width", "variant"]
-_TEXT = ("dataset", "model", "variant")
+CANDIDATE = ["width", "variant", "trial"]
+WITHIN = ["dataset", "model", *SPLIT]  # where a choice is made
+_TEXT = ("dataset", "model", "variant", "diverged", "table_hash", "split_hash", "members")
+_ADDED_SINCE_FORMAT_1 = ("trial", "outputs", "diverged", "table_hash", "split_hash")
 # Columns that would only repeat in every row, or hold no result.
 _LEFT_IN_RUNS = ["papi_unavailable"]
+
+
+@dataclass
+class _Recorded(Metric):
+    """A user's metric, as far as a report needs it."""
+
+    name: str
+    higher_is_better: bool
 
 
 @dataclass
@@ -24,11 +36,23 @@ class Study:
     runs: pd.DataFrame
     title: str = "KAN or MLP?"
     choose_on: Literal["val", "test"] = "val"
+    metric: str | None = None  # each task's default where it is None, or does not apply
+    reference: str | None = None  # the model under study
+    own_metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
     notes: list[str] = field(default_factory=list)
     loads: list[str] = field(default_factory=list)
+    blends: pd.DataFrame = field(default_factory=pd.DataFrame)
     printed: pd.DataFrame | None = None
     failures: list[dict[str, str]] = field(default_factory=list)
     missing: list[dict[str, str]] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # sentences that the verdict opens with
+
+    def __post_init__(self) -> None:
+        if self.metric not in (None, *METRICS, *self.own_metrics):
+            raise UserError(f"there is no metric {self.metric!r}. There are: {', '.join(self.metric_names)}.")
+        if self.reference is None or self.reference not in self.models:
+            self.reference = "kan" if "kan" in self.models or not self.models else self.models[0]
 
     @property
     def datasets(self) -> list[str]:
@@ -38,68 +62,146 @@ class Study:
     def models(self) -> list[str]:
         return list(self.runs.model.unique())
 
-    def metric(self, dataset: str) -> str:
-        return "rmse" if self.runs.test_rmse[self.runs.dataset == dataset].notna().any() else "accuracy"
+    @property
+    def rivals(self) -> list[str]:
+        return [model for model in self.models if model not in (self.reference, "trivial")]
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [*METRICS, *self.own_metrics]
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.runs.trial.notna().any())
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """The one that judges each data set."""
+        found: dict[str, Metric] = {}
+        for dataset, runs in self.runs.groupby("dataset", sort=False):
+            if self.metric in self.own_metrics and runs[f"test_{self.metric}"].notna().any():
+                found[dataset] = _Recorded(self.metric, self.own_metrics[self.metric]["higher_is_better"])
+            else:
+                found[dataset] = stock_metric(self.metric, int(runs.outputs.iloc[0]))
+        return found
+
+    @cached_property
+    def rows(self) -> dict[str, tuple[float, float]]:
+        """Each data set's mean numbers of test rows and of other rows."""
+        means = self.runs.groupby("dataset")[["rows_train", "rows_val", "rows_test"]].mean()
+        return {dataset: (row.rows_test, row.rows_train + row.rows_val) for dataset, row in means.iterrows()}
+
+    def with_errors(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Runs or blends with `test_score`, `test_error` and `selection_error`, which are infinite if it diverged."""
+        parts = []
+        for dataset, own in rows.groupby("dataset", sort=False):
+            metric = self.metrics[dataset]
+            selection = metric.error(own[f"{self.choose_on}_{metric.name}"])
+            # Validation rows of one class leave AUROC undefined for every candidate alike.
+            selection = selection.fillna(own[f"{self.choose_on}_log_loss"])
+            score = own[f"test_{metric.name}"]
+            own = own.assign(test_score=score, test_error=metric.error(score), selection_error=selection)
+            own = own.astype(dict.fromkeys(["test_score", "test_error", "selection_error"], float))
+            if "diverged" in own:
+                own.loc[own.diverged.notna(), ["test_error", "selection_error"]] = np.inf
+            parts.append(own)
+        return pd.concat(parts) if parts else rows.assign(test_score=0.0, test_error=0.0, selection_error=0.0)
+
+    @cached_property
+    def scored(self) -> pd.DataFrame:
+        return self.with_errors(self.runs)
 
     @cached_property
     def chosen(self) -> pd.DataFrame:
-        """The runs at the best width of each model, within each split. Ties go to the smaller model.
+        """The runs of each model's best candidate, within each split."""
+        return choose(self.scored)
 
-        `test_score` is the test score with higher as better: accuracy, or minus the RMSE.
-        """
-        runs = self.runs.assign(test_score=self.runs.test_accuracy.fillna(-self.runs.test_rmse))
-        runs["selection_score"] = runs[f"{self.choose_on}_accuracy"].fillna(-runs[f"{self.choose_on}_rmse"])
-        within = ["dataset", "model", *SPLIT]
-        candidates = runs.groupby(within + CANDIDATE, dropna=False)
-        means = candidates[["selection_score", "parameters"]].mean().round(12).reset_index()
-        best = means.sort_values(["selection_score", "parameters"], ascending=[False, True]).drop_duplicates(within)
-        return runs.merge(best[within + CANDIDATE]).drop(columns="selection_score")
+    @cached_property
+    def _errors(self) -> dict[str, pd.DataFrame]:
+        means = self.chosen.groupby(WITHIN, sort=False).test_error.mean()
+        means = means[np.isfinite(means)].rename("error").reset_index()
+        own = {dataset: means[means.dataset == dataset] for dataset in self.datasets}
+        return {dataset: rows.pivot_table("error", SPLIT, "model", sort=False) for dataset, rows in own.items()}
+
+    def errors(self, dataset: str) -> pd.DataFrame:
+        """The chosen runs' test errors: a row for each split and a column for each model, averaged over seeds."""
+        return self._errors[dataset]
 
     def test_scores(self, dataset: str) -> pd.DataFrame:
-        """A row for each split and a column for each model, averaged over seeds."""
-        chosen = self.chosen[self.chosen.dataset == dataset]
-        return chosen.pivot_table("test_score", SPLIT, "model", sort=False)
+        errors = self.errors(dataset)
+        return 1 - errors if self.metrics[dataset].higher_is_better else errors
 
 
-def _gather(folder: Path, study: Study) -> pd.DataFrame:
-    rows: list[dict[str, Any]] = []
+def choose(scored: pd.DataFrame) -> pd.DataFrame:
+    """The runs with the least selection error, averaged over seeds. Ties go to the smaller model, then the earlier."""
+    candidates = scored.groupby(WITHIN + CANDIDATE, dropna=False, sort=False)
+    means = candidates[["selection_error", "parameters"]].mean().reset_index()
+    means = means.sort_values(["parameters", "trial"], kind="stable")
+    winners = [errors.index[best(errors)] for _, errors in means.groupby(WITHIN).selection_error]
+    return scored.merge(means.loc[winners, WITHIN + CANDIDATE])
+
+
+def _gather(folder: Path) -> tuple[pd.DataFrame, list[dict[str, str]], list[dict[str, str]]]:
+    """The results of the planned points, the points that failed, and those not yet run."""
+    rows, failures, missing = [], [], []
     for point in json.loads((folder / "points.json").read_bytes()):
         place = folder / point["folder"]
         if found := find_result(place):
-            names = {key: point[key] for key in _TEXT}
-            rows.append(found[1] | names | {"run": found[0].relative_to(folder).as_posix()})
+            run, result = found
+            if result.get("diverged") and point.get("trial") is None:  # only a trial is expected to, now and then
+                failures.append(point | {"error": result["diverged"]})
+                continue
+            names = {key: point[key] for key in ("dataset", "model", "variant", "trial") if key in point}
+            rows.append(result | names | {"run": run.relative_to(folder).as_posix()})
         elif (place / ERROR_FILE).exists():
-            study.failures.append(point | {"error": (place / ERROR_FILE).read_text("utf-8").split("\n\n")[0].strip()})
+            failures.append(point | {"error": (place / ERROR_FILE).read_text("utf-8").split("\n\n")[0].strip()})
         else:
-            study.missing.append(point)
+            missing.append(point)
     runs = pd.DataFrame(rows, columns=None if rows else [*KEYS, "variant", "run"])
-    return runs.drop(columns=_LEFT_IN_RUNS, errors="ignore")
+    return runs.drop(columns=_LEFT_IN_RUNS, errors="ignore"), failures, missing
+
+
+def _completed(runs: pd.DataFrame, own_metrics: dict[str, Any]) -> pd.DataFrame:
+    """With every column that a report uses, which format 1 did not all have."""
+    own = [f"{part}_{name}" for part in ("val", "test") for name in own_metrics]
+    absent = [key for key in (*KEYS, *_ADDED_SINCE_FORMAT_1, *own) if key not in runs]
+    runs = runs.reindex(columns=[*runs.columns, *absent])
+    numbers = {key: pd.to_numeric(runs[key]) for key in (*KEYS, "trial", *own) if key not in _TEXT}
+    runs = runs.assign(**numbers, variant=runs.variant.fillna(""))
+    is_binary = (runs.test_fpr.notna() | runs.test_fnr.notna()).groupby(runs.dataset).transform("any")
+    at_least = np.select([runs.test_rmse.notna(), is_binary.astype(bool)], [1, 2], 3)
+    return runs.assign(outputs=runs.outputs.fillna(pd.Series(at_least, runs.index)))
 
 
 def load_study(folder: Path | str) -> Study:
     """From the runs in a sweep's folder or, where those are absent, from its results.csv."""
     folder = Path(folder)
-    planned, table = (folder / "points.json").exists(), folder / "results.csv"
-    if not (planned or table.exists()):
+    table = folder / "results.csv"
+    if not ((folder / "points.json").exists() or table.exists()):
         raise UserError(f"{folder} is not a study's folder: it has no results.csv.")
     try:
         about = json.loads((folder / "study.json").read_bytes()) if (folder / "study.json").exists() else {}
-        check_version(about.pop("format_version", 0), str(folder))
-        about.pop("job", None)
-        study = Study(pd.DataFrame(), **about)
-        if planned and (has_runs(folder) or not table.exists()):
-            runs = _gather(folder, study)
+        about = {key: value for key, value in about.items() if key not in ("job", "began_in_format")}
+        check_version(about.get("format_version", 0), str(folder))
+        if has_runs(folder) or not table.exists():
+            runs, about["failures"], about["missing"] = _gather(folder)
         else:
-            runs = pd.read_csv(table, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
-            runs = runs.replace(dict.fromkeys(_TEXT, r"^'(?=\s*[=+\-@])"), "", regex=True)
+            runs = read_csv(table)
         check_version(runs.format_version.max(), str(folder))
-        numeric = [key for key in KEYS if key not in _TEXT]
-        study.runs = runs.assign(**{key: pd.to_numeric(runs[key]) for key in numeric}, variant=runs.variant.fillna(""))
+        if about.setdefault("format_version", runs.format_version.max()) == 1:
+            about["metric"] = "accuracy"  # the only one that format 1 judged classes by
+        if (folder / "blends.csv").exists():
+            about["blends"] = read_csv(folder / "blends.csv")
+        if (folder / "printed.csv").exists():
+            about["printed"] = pd.read_csv(folder / "printed.csv")
+        return Study(_completed(runs, about.get("own_metrics", {})), **about)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise UserError(f"cannot read the study in {folder}: {error}") from error
-    if (folder / "printed.csv").exists():
-        study.printed = pd.read_csv(folder / "printed.csv")
-    return study
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    frame = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
+    return frame.replace({key: r"^'(?=\s*[=+\-@])" for key in _TEXT if key in frame}, "", regex=True)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

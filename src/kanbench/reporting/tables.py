@@ -1,51 +1,41 @@
 """The report's tables."""
 
+import json
 import re
 
 import pandas as pd
 
-from kanbench.reporting import statistics
-from kanbench.reporting.results import CLASSIFICATION, REGRESSION
+from kanbench.reporting import leaderboard, statistics
+from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.study import Study
 from kanbench.reporting.verdict import figure
 
-HEADINGS = {
-    "balanced_accuracy": "Balanced acc.",
-    **{name: name.upper() for name in ("f1", "fpr", "fnr", "auroc", "rmse", "mae")},
-    **{"r2": "R²", "dataset": "Data set", "epoch_seconds": "s / epoch", "flops_per_row": "FLOPs / row"},
-}
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "²": "$^2$",
-}
-_LATEX |= {
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\n": " ",
-}
-_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+HEADINGS = {name: metric.label[0].upper() + metric.label[1:] for name, metric in METRICS.items()}
+HEADINGS |= {"dataset": "Data set", "epoch_seconds": "s / epoch", "flops_per_row": "FLOPs / row"}
+_NOT_IN_THE_PAPER = ("positive_f1", "positive_precision", "positive_recall", "log_loss")
+
+
+def _in_per_cent(name: str) -> bool:
+    return name in METRICS and METRICS[name].in_per_cent
 
 
 def table2(study: Study) -> pd.DataFrame:
-    """Means and standard deviations of the chosen runs' test scores. Classification scores are in per cent.
+    """Means and standard deviations of the chosen runs' test scores. Shares are in per cent.
 
     As in the paper, seconds per epoch are averaged over all widths. Sizes are those of the median chosen run.
     """
     keys = ["dataset", "model"]
     groups = study.chosen.groupby(keys, sort=False)
     table = groups[["width", "parameters", "flops_per_row"]].quantile(0.5, interpolation="lower")
-    for metric in CLASSIFICATION + REGRESSION:
-        scores, scale = groups[f"test_{metric}"], 100 if metric in CLASSIFICATION else 1
-        if scores.count().any():
-            table[metric], table[f"{metric}_sd"] = scale * scores.mean(), scale * scores.std()
-    table["epoch_seconds"], table["runs"] = study.runs.groupby(keys).epoch_seconds.mean(), groups.size()
+    left_out = () if study.printed is None else set(_NOT_IN_THE_PAPER) - {study.metric}
+    for name in study.metric_names:
+        scores = groups[f"test_{name}"]
+        scale = 100 if _in_per_cent(name) else 1
+        if scores.count().any() and name not in left_out:
+            table[name] = scale * scores.mean()
+            table[f"{name}_sd"] = scale * scores.std()
+    table["epoch_seconds"] = study.runs.groupby(keys).epoch_seconds.mean()
+    table["runs"] = groups.size()
     table = table.reset_index()
     if study.printed is not None:
         table = table.merge(study.printed.set_index(keys).add_prefix("printed_").reset_index(), "left", keys)
@@ -56,9 +46,11 @@ def _cell(row: pd.Series, name: str) -> str:
     value, spread = row.get(name), row.get(f"{name}_sd")
     if pd.isna(value):
         return ""
-    metric = name.removeprefix("printed_")
-    form = ".2f" if metric in CLASSIFICATION else ".4g" if metric in REGRESSION else ".2g" if value < 1 else ",.0f"
-    form = ".3g" if metric == "epoch_seconds" else form
+    name = name.removeprefix("printed_")
+    if name in ("width", "parameters", "flops_per_row", "runs"):
+        form = ",.0f"
+    else:
+        form = ".2f" if _in_per_cent(name) else ".3g" if name == "epoch_seconds" else ".4g"
     return f"{value:{form}}" + ("" if pd.isna(spread) else f" ± {spread:{form}}")
 
 
@@ -73,37 +65,81 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[HEADINGS.get(name, name.capitalize()) for name in ("dataset", "model", *names)])
 
 
-def latex(table: pd.DataFrame) -> str:
-    def line(cells: pd.Index | pd.Series) -> str:
-        return " & ".join("".join(_LATEX.get(c, c) for c in cell) for cell in cells) + r" \\"
+def _metric_cell(study: Study, dataset: str) -> str:
+    metric = study.metrics[dataset]
+    return f"{metric.label} {'↑' if metric.higher_is_better else '↓'}"
 
-    body = [line(table.columns), r"\hline", *(line(row) for _, row in table.iterrows())]
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{ll{'r' * (table.shape[1] - 2)}}}",
-            r"\hline",
-            *body,
-            r"\hline",
-            "\\end{tabular}\n",
-        ]
-    )
+
+def score_table(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each model's mean test score on each data set, and marks: `best`, or `close` if not detectably behind."""
+    rows, marks = [], []
+    for dataset in study.datasets:
+        ranking = statistics.ranking(study, dataset)
+        marked = dict.fromkeys(ranking.index[ranking.p >= statistics.ALPHA], "close")
+        cells = {model: figure(score, study.metrics[dataset]) for model, score in ranking["mean"].items()}
+        marked |= {model: "best" for model, cell in cells.items() if cell == cells[ranking.index[0]]}
+        rows.append([dataset, _metric_cell(study, dataset), *(cells.get(model, "") for model in study.models)])
+        marks.append(["", "", *(marked.get(model, "") for model in study.models)])
+    if len(study.datasets) > 1 and len(ranks := statistics.mean_ranks(study).dropna()) == len(study.models):
+        rows.append(["Mean rank", "", *(f"{ranks[model]:.2f}" for model in study.models)])
+        marks.append(["", "", *("best" if ranks[model] == ranks.min() else "" for model in study.models)])
+    return pd.DataFrame(rows, columns=["Data set", "Metric", *study.models]), pd.DataFrame(marks)
+
+
+def _seconds(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def standings(board: pd.DataFrame) -> pd.DataFrame:
+    """The leaderboard as text."""
+    columns = {
+        "Method": board.method,
+        "Elo": board.elo.map("{:,.0f}".format),
+        "95% interval": [f"{low:,.0f} to {high:,.0f}" for low, high in zip(board.elo_low, board.elo_high)],
+        "Mean rank": board.mean_rank.map("{:.2f}".format),
+        "Win rate": board.win_rate.map("{:.0%}".format),
+        "Excess error": board.excess_error.map("{:.1%}".format),
+        "CPU seconds": board.cpu_seconds.map(_seconds),
+    }
+    return pd.DataFrame({"Place": [str(place) for place in range(1, len(board) + 1)], **columns})
+
+
+def _settings(variant: str) -> str:
+    if not variant:
+        return "the default"
+    return ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in json.loads(variant).items())
+
+
+def tuning_table(study: Study) -> pd.DataFrame:
+    """Each tuned model by default, tuned and blended, with what that cost and the trial that was chosen most often."""
+    means = leaderboard.methods(study).groupby(["dataset", "model", "regime"])[["test_score", "cpu_seconds"]].mean()
+    rows = []
+    for (dataset, model), chosen in study.chosen[study.chosen.trial.notna()].groupby(["dataset", "model"], sort=False):
+        own = means.loc[dataset, model].reindex(leaderboard.REGIMES)
+        trial = chosen.trial.mode().iloc[0]
+        same = chosen[chosen.trial == trial]
+        scores = [figure(score, study.metrics[dataset]) for score in own.test_score]
+        costs = map(_seconds, own.cpu_seconds[["default", "tuned"]])
+        choice = f"Trial {trial:.0f}, on {len(same)} of {len(chosen)}: {_settings(same.variant.iloc[0])}"
+        rows.append([dataset, model, _metric_cell(study, dataset), *scores, *costs, choice])
+    headings = ["Default", "Tuned", "Blended", "CPU s, default", "CPU s, all trials", "Chosen most often"]
+    return pd.DataFrame(rows, columns=["Data set", "Model", "Metric", *headings])
 
 
 def difference_table(study: Study, second: str) -> pd.DataFrame:
-    """KAN minus `second`, in each data set's own metric."""
+    """The reference minus `second` in each data set's metric or, where that was tested, the ratio of their errors."""
     rows = []
-    for dataset, row in statistics.differences(study, "kan", second).dropna().iterrows():
-        metric = study.metric(dataset)
-        sign = -1 if metric == "rmse" else 1
-        low, high = (figure(value, metric, "+") for value in sorted((sign * row.low, sign * row.high)))
-        cells = [
-            figure(sign * row["mean"], metric, "+"),
-            f"{low} to {high}",
-            f"{row.splits:.0f}",
-            f"{row.p_holm:.2g}",
-        ]
+    for dataset, row in statistics.differences(study, second=second).dropna(subset="p").iterrows():
+        metric = study.metrics[dataset]
+        if row.by_ratio:
+            measure = f"ratio of errors in {metric.label}"
+            value, low, high = (f"{ratio:.3g}" for ratio in (row.ratio, row.ratio_low, row.ratio_high))
+        else:
+            measure = f"{metric.label} points" if metric.in_per_cent else metric.label
+            sign = 1 if metric.higher_is_better else -1
+            gaps = (sign * row["mean"], *sorted((sign * row.low, sign * row.high)))
+            value, low, high = (figure(gap, metric, "+") for gap in gaps)
         finding = f"{row.winner} is better" if row.winner else "no detectable difference"
-        rows.append([dataset, "RMSE" if sign < 0 else "accuracy points", *cells, finding])
-    return pd.DataFrame(
-        rows, columns=["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"]
-    )
+        rows.append([dataset, measure, value, f"{low} to {high}", f"{row.splits:.0f}", f"{row.p_holm:.2g}", finding])
+    headings = ["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"]
+    return pd.DataFrame(rows, columns=headings)

@@ -1,17 +1,22 @@
-"""The findings in plain sentences."""
+"""The findings in plain sentences, about the study's reference model."""
 
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from kanbench.reporting import statistics
+from kanbench.reporting.metrics import Metric
 from kanbench.reporting.study import Study
 
 _NAMES = {"kan": "the KAN", "mlp": "the MLP", "boosting": "gradient boosting", "linear": "the linear model"}
+_NAMES |= {"trivial": "the trivial baseline", "lightgbm": "LightGBM", "catboost": "CatBoost"}
+MOST_NAMED = 12  # data sets; in a larger study they are counted
+MOST_RIVALS_IN_FULL = 3
 
 
-def _name(model: str) -> str:
-    return _NAMES.get(model, "the trivial baseline" if model == "trivial" else model)
+def _name(model: str | None) -> str:
+    return _NAMES.get(str(model), str(model))
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -23,81 +28,132 @@ def _sentence(text: str) -> str:
     return (text[0].upper() + text[1:] if text.startswith(tuple(_NAMES.values())) else text) + "."
 
 
-def figure(value: float, metric: str, sign: str = "") -> str:
-    """Accuracy in per cent, and RMSE in the target's units."""
-    if np.isnan(value):
+def figure(value: float, metric: Metric, sign: str = "") -> str:
+    """A share in per cent, and any other score in its own units."""
+    if not np.isfinite(value):
         return ""
-    return f"{100 * value:{sign}.2f}" if metric == "accuracy" else f"{value:{sign},.{4 if abs(value) < 1e3 else 7}g}"
+    return f"{100 * value:{sign}.2f}" if metric.in_per_cent else f"{value:{sign},.{4 if abs(value) < 1e3 else 7}g}"
 
 
-def _gap(study: Study, dataset: str, value: float) -> str:
-    metric = study.metric(dataset)
-    return figure(abs(value), metric) + (" points" if metric == "accuracy" else " in RMSE")
+def _gap(metric: Metric, value: float) -> str:
+    if metric.name == "accuracy":
+        return f"{figure(abs(value), metric)} points"
+    return f"{figure(abs(value), metric)} {'points of' if metric.in_per_cent else 'in'} {metric.label}"
 
 
-def _head_to_head(study: Study, second: str) -> list[str]:
-    table, found = statistics.differences(study, "kan", second), []
-    tested, untested = table[table.p.notna()], table[table.p.isna()]
+def _margins(study: Study, table: pd.DataFrame) -> str:
+    def margin(dataset: str, row: pd.Series) -> str:
+        metric = study.metrics[dataset]
+        if not row.by_ratio:
+            return f"by {_gap(metric, row['mean'])}"
+        error = f"error in {metric.label}" if metric.higher_is_better else metric.label
+        return f"with {min(row.ratio, 1 / row.ratio):.2g} times the {error}"
 
-    def gaps(names: Iterable[str]) -> str:
-        return _listed(f"{name} (by {_gap(study, name, table['mean'][name])})" for name in names)
+    return _listed(f"{dataset} ({margin(dataset, row)})" for dataset, row in table.iterrows())
 
-    for winner, loser, side in (("kan", second, 1), (second, "kan", -1)):
-        if len(wins := tested.index[tested.winner == winner]):
-            found.append(f"{_name(winner)} beats {_name(loser)} on {gaps(wins)}")
-        if len(leads := untested.index[side * untested["mean"] > 0]):
-            found.append(f"{_name(winner)} scores better than {_name(loser)}, untested, on {gaps(leads)}")
-    if len(level := tested.index[tested.winner == ""]):
-        found.append(f"There is no detectable difference between the KAN and {_name(second)} on {_listed(level)}")
-    if (p := statistics.wilcoxon(study, "kan", second)) is not None:
-        ahead = f"the KAN is ahead of {_name(second)} on {(table['mean'] > 0).sum()} of {len(table)}"
-        outcome = "a detectable difference" if p < statistics.ALPHA else "no detectable difference"
-        found.append(f"Across data sets, {ahead}: {outcome} (Wilcoxon p = {p:.2g})")
+
+def _by_dataset(study: Study, rival: str, table: pd.DataFrame) -> list[str]:
+    found = []
+    for winner, loser, side in ((study.reference, rival, 1), (rival, study.reference, -1)):
+        if len(wins := table[table.winner == winner]):
+            found.append(f"{_name(winner)} beats {_name(loser)} on {_margins(study, wins)}")
+        if len(leads := table[table.p.isna() & (table.lead == side)]):
+            found.append(f"{_name(winner)} scores better than {_name(loser)}, untested, on {_margins(study, leads)}")
+    if len(undecided := table.index[table.p.notna() & (table.winner == "")]):
+        pair = f"{_name(study.reference)} and {_name(rival)}"
+        found.append(f"There is no detectable difference between {pair} on {_listed(undecided)}")
+    return found
+
+
+def _against_rivals(study: Study) -> list[str]:
+    found = []
+    in_full = len(study.datasets) <= MOST_NAMED and len(study.rivals) <= MOST_RIVALS_IN_FULL
+    across = np.array([statistics.wilcoxon(study, second=rival) for rival in study.rivals], float)
+    for rival, p, adjusted in zip(study.rivals, across, statistics.holm(across)):
+        table = statistics.differences(study, second=rival)
+        text = f"Across data sets, {_name(study.reference)} is ahead of {_name(rival)}"
+        text += f" on {(table.lead > 0).sum()} of {len(table)}"
+        if in_full or len(study.datasets) == 1:
+            found += _by_dataset(study, rival, table)
+            if np.isnan(p):
+                continue
+        elif table.p.notna().any():
+            wins, losses = ((table.winner == model).sum() for model in (study.reference, rival))
+            text += f", with {wins} detectable win(s) and {losses} loss(es)"
+        if not np.isnan(p):
+            outcome = "a detectable difference" if adjusted < statistics.ALPHA else "no detectable difference"
+            corrected = f", or {adjusted:.2g} after Holm's correction" if adjusted > p else ""
+            text += f": {outcome} (Wilcoxon p = {p:.2g}{corrected})"
+        found.append(text)
     return found
 
 
 def _best_model(study: Study, dataset: str) -> str:
-    table, metric = statistics.ranking(study, dataset), study.metric(dataset)
+    table, metric = statistics.ranking(study, dataset), study.metrics[dataset]
     score = figure(table["mean"].iloc[0], metric)
-    text = f"{_name(table.index[0])} comes first, with " + (
-        f"{score}% accuracy" if metric == "accuracy" else f"RMSE {score}"
-    )
-    level = table.index[table.p >= statistics.ALPHA]
-    return text + (f", but with no detectable difference from {_listed(map(_name, level))}" if len(level) else "")
+    described = f"{score}% {metric.label}" if metric.in_per_cent else f"{metric.label} {score}"
+    text = f"{_name(table.index[0])} comes first, with {described}"
+    close = table.index[table.p >= statistics.ALPHA]
+    return text + (f", but with no detectable difference from {_listed(map(_name, close))}" if len(close) else "")
 
 
 def _no_better_than_trivial(study: Study) -> list[str]:
-    found = []
-    gaps = {model: statistics.differences(study, model, "trivial") for model in study.models if model != "trivial"}
+    found = {}
     for dataset in study.datasets:
-        rows = {model: table.loc[dataset] for model, table in gaps.items() if dataset in table.index}
-        if weak := [model for model, row in rows.items() if row["mean"] <= 0 or row.low <= 0]:
-            floor = "the majority class" if study.metric(dataset) == "accuracy" else "the mean"
+        compared = {model: statistics.compare(study, dataset, model, "trivial") for model in study.models}
+        del compared["trivial"]
+        if weak := [model for model, row in compared.items() if row and (row.lead <= 0 or row.p >= statistics.ALPHA)]:
+            floors = {"accuracy": "the majority class", "auroc": "chance", "rmse": "the mean"}
+            floor = floors.get(study.metrics[dataset].name, "the trivial baseline")
             verb = "does" if len(weak) == 1 else "do"
-            found.append(f"On {dataset}, {_listed(map(_name, weak))} {verb} not beat {floor} detectably")
-    return found
+            found[dataset] = f"On {dataset}, {_listed(map(_name, weak))} {verb} not beat {floor} detectably"
+    if len(study.datasets) > MOST_NAMED and len(found) > 1:
+        return [f"On {len(found)} data sets, some model does not beat the trivial baseline detectably"]
+    return list(found.values())
 
 
-def verdict(study: Study) -> list[str]:
-    found = []
+def _what_is_missing(study: Study) -> list[str]:
+    found = list(study.caveats)
     if unfinished := len(study.missing) + len(study.failures):
         counts = f"{len(study.missing)} missing and {len(study.failures)} failed, of {unfinished + len(study.runs)}"
         found.append(f"This study is incomplete, so what follows may change. Runs: {counts}")
-    if study.runs.empty:
-        return [_sentence(text) for text in found]
+    if absent := dict.fromkeys(point["dataset"] for point in study.failures if point["dataset"] not in study.datasets):
+        found.append(f"There are no results for {len(absent)} data set(s): {_listed(absent)}")
+    return found
+
+
+def _how_it_was_judged(study: Study) -> list[str]:
+    found = []
     if study.choose_on == "test":
         found.append(
             "The width was chosen on the test set, so these scores are optimistic and get no significance test"
         )
-    if len(study.datasets) == 1 and len(study.models) > 2:
-        found.append(_best_model(study, study.datasets[0]))
-    found += _head_to_head(study, "mlp")
-    if len(study.datasets) > 1:
-        for other in study.models:
-            found += _head_to_head(study, other) if other not in ("kan", "mlp", "linear", "trivial") else []
-        if len(ranks := statistics.mean_ranks(study).dropna()) > 1:
+    candidates = study.scored.groupby(["dataset", "model"]).variant.nunique().max()
+    if candidates > 1 and study.chosen.selection_error.isna().any():
+        found.append("Some candidates have no validation score, so the choice among them was arbitrary")
+    if study.is_tuned:
+        counts = study.runs.groupby("dataset").trial.max().dropna() + 1
+        trials = " to ".join(f"{count:.0f}" for count in sorted({counts.min(), counts.max()}))
+        labels = _listed(dict.fromkeys(metric.label for metric in study.metrics.values()))
+        text = f"A tuned model is the best of {trials} trials on each split's validation rows, by {labels}"
+        diverged = study.runs.model[study.runs.diverged.notna()].value_counts()
+        found.append(text)
+        if len(diverged):
+            found.append("Trials that diverged: " + _listed(f"{n} of {model}'s" for model, n in diverged.items()))
+    return found
+
+
+def verdict(study: Study) -> list[str]:
+    found = _what_is_missing(study)
+    if not study.runs.empty:
+        found += _how_it_was_judged(study)
+        if len(study.datasets) == 1 and study.errors(study.datasets[0]).shape[1] > 2:
+            found.append(_best_model(study, study.datasets[0]))
+        found += _against_rivals(study)
+        if len(study.datasets) > 1 and len(ranks := statistics.mean_ranks(study).dropna()) > 1:
             found.append("Mean ranks, best first: " + ", ".join(f"{name} {rank:.2f}" for name, rank in ranks.items()))
-    found += _no_better_than_trivial(study)
+        if "trivial" in study.models:
+            found += _no_better_than_trivial(study)
     if "poker_dealt" in study.datasets:
         found.append("poker_dealt holds dealt hands labelled by the rules. It is not UCI's Poker")
     return [_sentence(text) for text in found]
@@ -109,14 +165,14 @@ def kan_standing(study: Study) -> str:
     table = statistics.ranking(study, dataset)
     if table.index[0] == "kan":
         return "The KAN came first."
-    gap = _gap(study, dataset, table["mean"].iloc[0] - table["mean"]["kan"])
-    doubt = "" if table.p["kan"] < statistics.ALPHA else ", which is within the noise"
+    gap = _gap(study.metrics[dataset], table["mean"].iloc[0] - table["mean"]["kan"])
+    doubt = "" if table.p["kan"] < statistics.ALPHA else ", though the difference is not detectable"
     return f"The KAN did not win: {_name(table.index[0])} did, by {gap}{doubt}."
 
 
 def ranking_text(study: Study, dataset: str) -> str:
-    metric = study.metric(dataset)
-    lines = [f"{'':<16}{'test ' + metric:>14}   95% interval"]
+    metric = study.metrics[dataset]
+    lines = [f"{'':<16}{'test ' + metric.label:>14}   95% interval"]
     for place, (model, row) in enumerate(statistics.ranking(study, dataset).iterrows(), 1):
         interval = "" if np.isnan(row.low) else f"{figure(row.low, metric)} to {figure(row.high, metric)}"
         lines.append(f"{place}. {model:<13}{figure(row['mean'], metric):>14}   {interval}")

@@ -15,6 +15,7 @@ from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
 from kanbench.paths import CONFIGS
+from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.predictions import PREDICTIONS_FILE
 from kanbench.reporting.study import load_study
 from kanbench.reporting.verdict import kan_standing
@@ -81,8 +82,12 @@ def default_folder(path: Path, table: Table) -> Path:
     return Path("lightning_logs", f"compare_{_name(path)}_{digest}")
 
 
-def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path) -> Sweep:
+def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, metric: str | None) -> Sweep:
     """The sweep, once it is sure that nothing in `out` would be lost to it."""
+    outputs_needed = len(table.classes or [table.target_name])
+    usable = [name for name, stock in METRICS.items() if stock.applies(outputs_needed)]
+    if metric not in (None, *usable):
+        raise UserError(f"{metric!r} is not a metric for this target. There are: {', '.join(usable)}.")
     arguments = {"path": str(path.resolve()), "target": table.target_name, **options}
     dataset = DatasetSection(
         default=str(CONFIGS / "table.yaml"),
@@ -92,6 +97,7 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path) -
     sweep = replace(
         read_sweep(CONFIGS / "sweeps" / "strong.yaml"),
         title=f"KAN, MLP or trees for {path.name}?",
+        metric=metric,
         notes=table.notes,
         datasets={_name(path): dataset},
         job=f"comparing models of {table.target_name!r} in {outputs.seen_from(out, path)}{sheet}",

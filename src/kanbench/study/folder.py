@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -37,6 +38,16 @@ def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
     claim_report(out, about.get("title", ""), with_results=True)
 
 
+def _began_in_format_1(out: Path) -> bool:
+    about = manifest.read_about(out)
+    return about.get("began_in_format", about.get("format_version")) == 1
+
+
+def with_stored_metric(sweep: Sweep, out: Path) -> Sweep:
+    """Format 1 judged classes by accuracy, and a study of that time goes on doing so, until its file names a metric."""
+    return replace(sweep, metric="accuracy") if sweep.metric is None and _began_in_format_1(out) else sweep
+
+
 @contextmanager
 def holding(out: Path) -> Iterator[None]:
     lock = FileLock(out / outputs.RECEIPTS / "lock")
@@ -52,7 +63,10 @@ def holding(out: Path) -> Iterator[None]:
 
 
 def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) -> None:
-    about = {"job": sweep.job, "title": sweep.title, "choose_on": sweep.choose_on, "notes": sweep.notes}
+    about = {key: getattr(sweep, key) for key in ("job", "title", "metric", "reference", "choose_on", "notes")}
+    about["own_metrics"] = {name: spec for point in points for name, spec in point.metrics.items()}
+    if _began_in_format_1(out):
+        about["began_in_format"] = 1
     (out / "runs").mkdir(exist_ok=True)
     manifest.write_manifest(out, about, points, load)
     if sweep.printed:

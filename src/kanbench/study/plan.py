@@ -1,6 +1,5 @@
 """Expands a sweep into points, each with a complete and checked config."""
 
-import copy
 import hashlib
 import json
 import re
@@ -13,32 +12,14 @@ import torch
 from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.reporting.manifest import Point
-from kanbench.study import code, sizes, tables
-from kanbench.study.spec import Sweep, dotted_keys
+from kanbench.reporting.metrics import METRICS, check_metrics
+from kanbench.study import code, sizes, tables, trials
+from kanbench.study.settings import Settings, applied, describe, dotted_keys, is_repeat, look_up
+from kanbench.study.spec import Sweep
 from kanbench.training.config import Config, parse
 
-Settings = dict[str, Any]  # values by dotted key; keys that are joined by commas share a value
-REPEATS = {"seed_everything", "data.fold", "data.split_seed"}  # the other grid keys are chosen among
-
-
-def _locate(config: Config, key: str) -> tuple[Config, str]:
-    """The mapping that holds a dotted key, and its name there."""
-    node: Any = config
-    for part in key.split("."):
-        owner = node["init_args"] if isinstance(node, dict) and part in node.get("init_args", ()) else node
-        if not isinstance(owner, dict) or part not in owner:
-            raise UserError(f"the grid key {key!r} is not an option of this config.")
-        node = owner[part]
-    return owner, part
-
-
-def _with(config: Config, settings: Settings) -> Config:
-    config = copy.deepcopy(config)
-    for keys, value in settings.items():
-        for key in dotted_keys(keys):
-            owner, name = _locate(config, key)
-            owner[name] = copy.deepcopy(value)
-    return config
+LONGEST_NAME = 60
+SPLIT = ("split_seed", "fold")
 
 
 def _combinations(grid: dict[str, list[Any]]) -> list[Settings]:
@@ -50,14 +31,25 @@ def _of_model(settings: Settings) -> Settings:
 
 
 def _slug(name: str) -> str:
-    return re.sub(r"[^\w-]", "_", name)[:60]
+    return re.sub(r"[^\w=.,-]", "_", name).lstrip(".")[:LONGEST_NAME] or "_"
 
 
 def _try_network(config: Config) -> None:
     """A backbone checks its options only when it is built."""
     if not config["baseline"]:
-        ranges = (config["model"].get("backbone") or {}).get("init_args", {}).get("grid_range")
+        ranges = look_up(config, "model.backbone.grid_range", None)
         parse(config).build().model.make_network(inputs=len(ranges) if ranges else 2, outputs=2)
+
+
+def _has(config: Config, key: str) -> bool:
+    return look_up(config, key, ...) is not ...
+
+
+def _applies(key: str, config: Config) -> bool:
+    """A space that serves several models may hold options of networks and of baselines."""
+    if key.startswith("baseline."):
+        return _has(config, ".".join(key.split(".")[:2]))
+    return not config["baseline"] or key.startswith("data.")
 
 
 class _Planner:
@@ -69,11 +61,29 @@ class _Planner:
         self.checked: dict[str, Any] = {}
         self.loaded: dict[str, TableModule | UserError] = {}
         self.fingerprint = cache(lambda modules: code.fingerprint(modules, on_disk=True))
-        self.bases = {model: parse(*sweep.layers(dataset, model)).config for model in sweep.models}
+        self.own_metrics: dict[str, dict[str, Any]] = {}
+        self.bases = {model: self._base(model) for model in sweep.models}
         self.grids = {model: self._grid(model) for model in sweep.models}
 
+    def _base(self, model: str) -> Config:
+        parsed = parse(*self.sweep.layers(self.dataset, model))
+        config = parsed.config
+        _try_network(config)
+        own = parsed.build().metrics
+        check_metrics(own)
+        self.own_metrics[model] = {
+            metric.name: {"higher_is_better": metric.higher_is_better, **spec}
+            for metric, spec in zip(own, config["metrics"])
+        }
+        if self.sweep.metric not in (None, *METRICS, *self.own_metrics[model]):
+            known = ", ".join([*METRICS, *self.own_metrics[model]])
+            raise UserError(f"{model} has no metric {self.sweep.metric!r}. It has: {known}.")
+        # A baseline that chooses among candidates of its own does so by the study's metric.
+        if _has(config, "baseline.metric") and "baseline.metric" not in self.sweep.models[model].set:
+            config = applied(config, {"baseline.metric": self.sweep.metric})
+        return config
+
     def _grid(self, model: str) -> dict[str, list[Any]]:
-        _try_network(self.bases[model])
         grid = self.sweep.grid_of(self.dataset, model)
         return {keys: [self._check(model, keys, value) for value in values] for keys, values in grid.items()}
 
@@ -81,20 +91,17 @@ class _Planner:
         """A grid value as the parser completes it, when it is one more layer on the model's config."""
         base = self.bases[model]
         names = dotted_keys(keys)
-        for name in names:
-            _locate(base, name)
-        memo = json.dumps([keys, value, *(base[name.partition(".")[0]] for name in names)], default=str)
+        memo = json.dumps([keys, value, *(base.get(name.partition(".")[0]) for name in names)], default=str)
         if memo not in self.checked:
             config = parse(base, dict.fromkeys(names, value)).config
             if config["model"] != base["model"]:
                 _try_network(config)
-            owner, name = _locate(config, names[0])
-            self.checked[memo] = owner[name]
+            self.checked[memo] = look_up(config, names[0])
         return self.checked[memo]
 
     def _data(self, config: Config) -> TableModule | UserError:
         """The DataModule of the table's first split, or else why it cannot be loaded."""
-        memo = json.dumps(_with(config, {"data.fold": 0, "data.split_seed": 0})["data"])
+        memo = tables.source_of(config["data"])
         if memo not in self.loaded:
             parse({"data": config["data"]}).build()  # a bad option stops the sweep, but a missing file does not
             try:
@@ -103,64 +110,108 @@ class _Planner:
                 self.loaded[memo] = error
         return self.loaded[memo]
 
-    def _widths(self, model: str, settings: Settings, data: TableModule | UserError) -> list[int]:
+    def _widths(self, model: str, config: Config) -> list[int]:
         """Empty where the config's own `hidden` stands."""
-        config = _with(self.bases[model], settings)
         section = self.sweep.models[model]
         if config["baseline"] or not config["model"].get("hidden"):
             return []
-        if not section.match or isinstance(data, UserError):
+        if not section.match or isinstance(data := self._data(config), UserError):
             return self.sweep.widths_of(self.dataset, model)
-        preprocessing = data.preprocessing()
-        goals = []
+        preprocessing = tables.prepared(config["data"], data.table.fingerprint, code="").preprocessing()
+        goals: list[int] = []
         for variant in _combinations(_of_model(self.grids[section.match_to])):
-            reference = _with(self.bases[section.match_to], variant)
+            reference = applied(self.bases[section.match_to], variant)
             size = sizes.size_by_width(reference, section.match, preprocessing)
-            widths = self._widths(section.match_to, variant, data)
-            goals += [size(width) for width in widths] or [size(max(reference["model"]["hidden"], default=0))]
+            widths = self._widths(section.match_to, reference) or [max(reference["model"]["hidden"], default=0)]
+            goals += map(size, widths)
         size = sizes.size_by_width(config, section.match, preprocessing)
         return sorted({sizes.closest_width(size, goal) for goal in goals})
 
-    def points(self, model: str) -> list[Point]:
-        points = {}
-        widths_by_shape: dict[str, list[int]] = {}
-        for settings in _combinations(self.grids[model]):
-            config = _with(self.bases[model], settings)
-            data = self._data(config)
-            shape = json.dumps(_of_model(settings))
-            if shape not in widths_by_shape:
-                widths_by_shape[shape] = self._widths(model, _of_model(settings), data)
-            widths = widths_by_shape[shape]
-            if len(widths) > 1 and self.sweep.choose_on == "val" and not config["data"]["init_args"]["val_fraction"]:
-                raise UserError("choosing a width needs validation rows, but val_fraction is 0.")
-            for width in widths or [0]:
-                point = self._point(model, config, settings, width, data)
-                points[point.folder] = point
-        return list(points.values())
+    def _candidates(self, model: str) -> list[tuple[Config, Settings, int]]:
+        """What validation chooses among, apart from trials: a config, its grid settings and its width, or 0."""
+        grid = self.grids[model]
+        first_split = {keys: values[0] for keys, values in grid.items() if is_repeat(keys)}
+        candidates = []
+        for settings in _combinations({keys: values for keys, values in grid.items() if not is_repeat(keys)}):
+            config = applied(self.bases[model], first_split | settings)
+            for width in self._widths(model, config) or [0]:
+                shape = {"model.hidden": [width] * len(config["model"]["hidden"])} if width else {}
+                candidates.append((applied(config, shape), settings, width))
+        return candidates
 
-    def _point(
-        self, model: str, config: Config, settings: Settings, width: int, data: TableModule | UserError
-    ) -> Point:
-        if width:
-            config = _with(config, {"model.hidden": [width] * len(config["model"]["hidden"])})
-        varied = {keys: value for keys, value in settings.items() if dotted_keys(keys)[0] not in REPEATS}
-        point = Point("", self.dataset, model, json.dumps(varied) if varied else "", config)
+    def _space(self, model: str) -> trials.Space:
+        """Without the keys that a wider section has for other models."""
+        space = {}
+        own = [dotted_keys(keys)[0] for keys in self.sweep.models[model].space or ()]
+        for keys, values in self.sweep.space_of(self.dataset, model).items():
+            key = dotted_keys(keys)[0]
+            if _applies(key, self.bases[model]):
+                space[keys] = values
+            elif key in own or not any(_applies(key, base) for base in self.bases.values()):
+                raise UserError(f"the space's key {key!r} is not an option of {model}.")
+        return space
+
+    def _trials(self, model: str, default: Config) -> list[tuple[Config, Settings]]:
+        """Empty for a model that is not tuned."""
+        space = self._space(model)
+        count = self.sweep.trials_of(self.dataset)
+        if count == 1 or not space:
+            return []
+        if repeats := list(filter(is_repeat, space)):
+            raise UserError(f"{repeats[0]} cannot be tuned. Put it in the grid.")
+        hidden = default["model"].get("hidden") or []
+        shape = {"width": max(hidden, default=10), "depth": len(hidden)}
+        defaults = {keys: look_up(default, dotted_keys(keys)[0], None) for keys in space} | shape
+        found = []
+        for settings in trials.draw(space, count, self.sweep.trial_seed, defaults):
+            options = {key: value for keys, value in settings.items() for key in dotted_keys(keys)}
+            if options.keys() & shape.keys():
+                options["model.hidden"] = [options.pop("width", shape["width"])] * options.pop("depth", shape["depth"])
+            config = parse(default, *({key: value} for key, value in options.items())).config
+            _try_network(config)
+            found.append((config, settings))
+        return found
+
+    def points(self, model: str) -> list[Point]:
+        candidates = self._candidates(model)
+        default = candidates[0][0]
+        tried = self._trials(model, default)
+        if tried and len(candidates) > 1:
+            raise UserError(f"{model} has trials, so more widths or a grid would add to its budget. Use its `space`.")
+        if tried:
+            runs = [(config, settings, f"trial{trial}", trial) for trial, (config, settings) in enumerate(tried)]
+        else:
+            runs = [(config, settings, describe(settings, width), None) for config, settings, width in candidates]  # type: ignore[misc]
+        for config, *_ in runs:
+            if len(runs) > 1 and self.sweep.choose_on == "val" and not look_up(config, "data.val_fraction"):
+                raise UserError(f"choosing among {model}'s candidates needs validation rows, but val_fraction is 0.")
+        repeats = _combinations({keys: values for keys, values in self.grids[model].items() if is_repeat(keys)})
+        points = [
+            self._point(model, applied(config, repeat), settings, [name, describe(repeat)], trial)
+            for repeat in repeats
+            for config, settings, name, trial in runs
+        ]
+        return list({(point.digest, point.trial): point for point in points}.values())
+
+    def _point(self, model: str, config: Config, varied: Settings, names: list[str], trial: int | None) -> Point:
+        point = Point("", self.dataset, model, json.dumps(varied) if varied else "", config, trial=trial)
         point.code = self.fingerprint(code.named_modules(config))
-        if isinstance(data, UserError):
+        point.metrics = self.own_metrics[model]
+        if isinstance(data := self._data(config), UserError):
             point.error = str(data)
         else:
             point.table = data.table.fingerprint
             point.rows = len(data.table.target)
         identity = json.dumps([config, point.table, point.code], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-        name = "-".join(str(part) for part in (_slug(model), width, digest) if part)
+        name = "-".join(_slug(part) for part in (model, *names, digest) if part)
         point.folder = f"runs/{_slug(self.dataset)}/{name}"
         return point
 
 
 def plan_dataset(sweep: Sweep, dataset: str) -> list[Point]:
-    """One data set's points, with those of one split together so that a worker encodes it once."""
+    """One data set's points, split by split."""
     with torch.random.fork_rng(devices=[]):
         planner = _Planner(sweep, dataset)
         points = [point for model in sweep.models for point in planner.points(model)]
-    return sorted(points, key=lambda point: json.dumps(point.config["data"]))
+    return sorted(points, key=lambda point: [look_up(point.config, f"data.{key}") for key in SPLIT])

@@ -9,7 +9,10 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import yaml
 
 from kanbench import UserError, kernels_switched_on
-from kanbench.paths import CONFIGS, find_config, look_for_config
+from kanbench.data.index import read_index, read_rows
+from kanbench.paths import CONFIGS, find_config, find_data, look_for_config
+from kanbench.study.settings import dotted_keys
+from kanbench.study.trials import Space, check_space
 
 # A sweep's own progress bar stands in for each run's, and only final checkpoints are kept.
 QUIET = {"trainer": {"enable_progress_bar": False, "enable_checkpointing": False}}
@@ -23,12 +26,15 @@ class Section:
     set: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, list[Any]] = field(default_factory=dict)
     widths: list[int] = field(default_factory=list)
-    default: str | None = field(default=None, metadata={"in_file": False})  # the config of a section's name
+    space: dict[str, Any] | str | None = None  # what trials vary, or a file that says so
+    default: Any = field(default=None, metadata={"in_file": False})  # the config of a section's name
 
 
 @dataclass
 class DatasetSection(Section):
     optional: bool = False  # runs only when --datasets names it
+    trials: int | None = None
+    folder: str | None = None  # of tables with an index, each of which is then a data set
 
 
 @dataclass
@@ -36,11 +42,16 @@ class ModelSection(Section):
     width_factor: int = 1
     match: Literal["parameters", "flops"] | None = None
     match_to: str = "kan"
+    default_space: Space = field(default_factory=dict, metadata={"in_file": False})
 
 
 @dataclass
 class Sweep(Section):
     title: str = "KAN or MLP?"
+    metric: str | None = None
+    reference: str | None = None
+    trials: int = 1
+    trial_seed: int = 0
     choose_on: Literal["val", "test"] = "val"
     printed: str | None = None  # a CSV of published figures to show beside ours
     notes: list[str] = field(default_factory=list)
@@ -73,16 +84,26 @@ class Sweep(Section):
             grid |= section.grid
         return grid
 
+    def trials_of(self, dataset: str) -> int:
+        return self.datasets[dataset].trials or self.trials
+
+    def space_of(self, dataset: str, model: str) -> Space:
+        """The shipped space of the model's name, unless it has its own, and what the sections add or `set`."""
+        of_model = self.models[model]
+        space: Space = dict(of_model.default_space)
+        for section in (self, self.datasets[dataset], of_model):
+            taken = {key for keys in (*section.set, *section.grid) for key in dotted_keys(keys)}
+            if section is of_model:
+                space = {key: values for key, values in space.items() if key not in taken}
+            assert not isinstance(section.space, str)
+            space |= {", ".join(dotted_keys(keys)): values for keys, values in (section.space or {}).items()}
+        return {} if of_model.space == {} else space
+
     def widths_of(self, dataset: str, model: str) -> list[int]:
         section = self.models[model]
         return [
             width * section.width_factor for width in section.widths or self.datasets[dataset].widths or self.widths
         ]
-
-
-def dotted_keys(keys: str) -> list[str]:
-    """Keys that a comma joins, without their optional `init_args`."""
-    return [key.strip().replace(".init_args", "") for key in keys.split(",")]
 
 
 AnySection = TypeVar("AnySection", bound=Section)
@@ -103,6 +124,8 @@ def _build(kind: type[AnySection], values: Any, where: str) -> AnySection:
         raise UserError(f"{where}: every key of a grid needs a list of values.")
     if min([*section.widths, getattr(section, "width_factor", 1)]) < 1:
         raise UserError(f"{where}: widths must be positive.")
+    if (trials := getattr(section, "trials", None)) is not None and trials < 1:
+        raise UserError(f"{where}: trials must be at least 1.")
     return section
 
 
@@ -160,10 +183,20 @@ def _default_config(name: str, section: Section, folders: Sequence[str], beside:
     return str(found.resolve()) if found else None
 
 
+def _read_space(space: Space | str, path: Path) -> Space:
+    values = _read_yaml(find_config(space, path.parent)) if isinstance(space, str) else space
+    if not isinstance(values, dict):
+        raise UserError(f"{space} must be a mapping of options to their ranges.")
+    check_space(values, str(path))
+    return values
+
+
 def _settle_model(name: str, model: ModelSection, sweep: Sweep, path: Path) -> None:
     reference = sweep.models.get(model.match_to)
     if model.match and (reference is None or reference.match):
         raise UserError(f"{path}: {name} must be matched to a model of this sweep that has its own widths.")
+    if model.space is None and (shipped := look_for_config(f"spaces/{name}.yaml", path.parent)):
+        model.default_space = _read_space(str(shipped.resolve()), path)
     if _names_class(model, "model.backbone", "baseline"):
         return
     model.default = _default_config(name, model, ["backbones/", "baselines/"], path.parent)
@@ -177,16 +210,55 @@ def _settle_model(name: str, model: ModelSection, sweep: Sweep, path: Path) -> N
             )
 
 
+def _members(name: str, section: DatasetSection, path: Path) -> dict[str, DatasetSection]:
+    """The data sets behind one name: those of a folder or of a group of OpenML's tasks, or else the one."""
+    if section.folder:
+        beside = path.parent / section.folder
+        folder = (beside if beside.exists() else find_data(section.folder)).resolve()
+        kind = "Indexed"
+        arguments = {entry: {"folder": str(folder), "entry": entry} for entry in read_index(folder)}
+    elif group := look_for_config(f"groups/{name}.csv", path.parent):
+        kind = "OpenML"
+        tasks = read_rows(group, "name", "openml_task_id")
+        arguments = {task["name"]: {"task_id": task["openml_task_id"]} for task in tasks}
+    else:
+        return {name: section}
+    class_path = f"kanbench.data.benchmarks.{kind}"
+    return {
+        member: replace(section, default={"data": {"class_path": class_path, "init_args": own}})
+        for member, own in arguments.items()
+    }
+
+
+def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, DatasetSection]:
+    wanted: dict[str, DatasetSection] = {}
+    known = list(sweep.datasets)
+    for name, section in sweep.datasets.items():
+        if section.optional and not only:
+            continue
+        members = _members(name, section, path)
+        known += members
+        for member, own in members.items():
+            if not only or name in only or member in only:
+                if member in wanted:
+                    raise UserError(f"{path} has two data sets that are named {member!r}.")
+                wanted[member] = own
+    if unknown := [name for name in only or () if name not in known]:
+        raise UserError(f"{path.name} has no data set {unknown[0]!r}. It has: {', '.join(dict.fromkeys(known))}.")
+    return wanted
+
+
 def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     """The sweep, with full paths to its configs and only the wanted data sets."""
     sweep = _validated(path)
-    if unknown := [name for name in only or () if name not in sweep.datasets]:
-        raise UserError(f"{path.name} has no data set {unknown[0]!r}. It has: {', '.join(sweep.datasets)}.")
-    wanted = {name: entry for name, entry in sweep.datasets.items() if (name in only if only else not entry.optional)}
+    wanted = _wanted(sweep, only, path)
     for section in (sweep, *wanted.values(), *sweep.models.values()):
         section.configs = [str(find_config(name, path.parent).resolve()) for name in section.configs]
+        section.space = section.space and _read_space(section.space, path)
+    if sweep.reference not in (None, *sweep.models):
+        raise UserError(f"{path}: the reference {sweep.reference!r} is not one of its models.")
     for name, dataset in wanted.items():
-        if not _names_class(dataset, "data"):
+        if dataset.default is None and not _names_class(dataset, "data"):
             dataset.default = _default_config(name, dataset, [""], path.parent)
     for name, model in sweep.models.items():
         _settle_model(name, model, sweep, path)

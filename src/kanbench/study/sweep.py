@@ -1,5 +1,6 @@
 """Plans a sweep, and runs the points that are not finished."""
 
+import json
 import uuid
 from collections import Counter
 from functools import partial
@@ -11,17 +12,23 @@ from tqdm import tqdm
 from kanbench import UserError, outputs
 from kanbench.reporting.manifest import Point, find_result, read_points
 from kanbench.study import worker
-from kanbench.study.folder import claim_study, holding, record_plan
+from kanbench.study.folder import claim_study, holding, record_plan, with_stored_metric
 from kanbench.study.pools import Pool, open_pool
 from kanbench.study.spec import Sweep
 
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
 
 
-def _plan(sweep: Sweep, pool: Pool) -> list[Point]:
+def _plan(sweep: Sweep, pool: Pool, out: Path) -> list[Point]:
     plans = pool.run(partial(worker.plan, sweep, dataset) for dataset in sweep.datasets)
     order = list(sweep.datasets)
-    return sorted((point for points in plans for point in points), key=lambda point: order.index(point.dataset))
+    points = sorted((point for points in plans for point in points), key=lambda point: order.index(point.dataset))
+    # A run is known by its hash. The rest of its folder's name is for people, and depends on what else varied.
+    existing = [path.relative_to(out).as_posix() for path in sorted(out.glob("runs/*/*"))]
+    folders = {(folder.rpartition("/")[0], folder.rpartition("-")[2]): folder for folder in existing}
+    for point in points:
+        point.folder = folders.setdefault((point.folder.rpartition("/")[0], point.digest), point.folder)
+    return points
 
 
 def _reuse_text(points: list[Point], reused: int, out: Path) -> str:
@@ -37,7 +44,11 @@ def _reuse_text(points: list[Point], reused: int, out: Path) -> str:
 
 def _execute(todo: list[Point], total: int, out: Path, pool: Pool) -> None:
     attempt = uuid.uuid4().hex
-    ended = pool.run(partial(worker.run, point, out, attempt) for point in todo)
+    # Points with the same inputs go together, so that a worker encodes them once.
+    by_inputs: dict[str, list[Point]] = {}
+    for point in todo:
+        by_inputs.setdefault(json.dumps(point.config["data"]), []).append(point)
+    ended = pool.run(partial(worker.run, point, out, attempt) for points in by_inputs.values() for point in points)
     work = sum(point.rows + RUN_OVERHEAD_ROWS for point in todo)
     layout = "{desc} |{bar}| {elapsed} gone, {remaining} left"
     with tqdm(total=work, bar_format=layout, smoothing=0.02, mininterval=1, disable=not todo) as bar:
@@ -56,9 +67,10 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
 
 def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: str | None = None) -> None:
     claim_study(sweep, out)
+    sweep = with_stored_metric(sweep, out)
     out = out.resolve()
     with open_pool(workers, scheduler) as pool:
-        points = _plan(sweep, pool)
+        points = _plan(sweep, pool, out)
         with holding(out):
             runnable = [point for point in points if not point.error]
             todo = [point for point in runnable if find_result(out / point.folder) is None]
@@ -71,17 +83,19 @@ def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: st
 def write_configs(sweep: Sweep, out: Path, folder: Path) -> int:
     """Numbered configs for a job array. Their runs land in `out`, where `report` and `sweep` find them."""
     claim_study(sweep, out)
-    points = _plan(sweep, Pool())
+    sweep = with_stored_metric(sweep, out)
+    points = _plan(sweep, Pool(), out)
     if failed := [point.error for point in points if point.error]:
         raise UserError(failed[0])
     job = f"the configs of {sweep.job}, for {outputs.seen_from(folder, out)}"
-    files = [folder / f"{number}.yaml" for number in range(len(points))]
+    distinct = list({point.folder: point for point in points}.values())  # two trials may draw the same settings
+    files = [folder / f"{number}.yaml" for number in range(len(distinct))]
     outputs.claim(job, *files)
     with holding(out):
         record_plan(sweep, points, out, "separate jobs under an unknown load")
         for left_over in set(folder.glob("*.yaml")) - set(files):
             outputs.discard(left_over, job)
-        for path, point in zip(files, points):
+        for path, point in zip(files, distinct):
             config = point.config_in(out.resolve() / point.folder)
             outputs.write_text(path, yaml.safe_dump(config, sort_keys=False), job)
-    return len(points)
+    return len(files)

@@ -10,7 +10,14 @@ from kanbench.data.base import TableModule
 from kanbench.data.table import Table
 from kanbench.training.config import parse
 
+_AFTER_LOADING = ("fold", "split_seed", "scaling", "target_means", "batch_size", "min_batches")
 _by_fingerprint: dict[str, Table] = {}
+
+
+def source_of(section: dict[str, Any]) -> str:
+    """The same for all `data` sections that differ only in how they split, encode and batch one table."""
+    options = {key: value for key, value in section["init_args"].items() if key not in _AFTER_LOADING}
+    return json.dumps([section["class_path"], options])
 
 
 def load(section: dict[str, Any]) -> TableModule:

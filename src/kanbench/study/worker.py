@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from kanbench import UserError
+from kanbench import Diverged, UserError
 from kanbench.paths import write_text
 from kanbench.reporting.manifest import ERROR_FILE, Point, find_result
 from kanbench.study.spec import Sweep
@@ -54,6 +54,8 @@ def run(point: Point, out: Path, attempt: str) -> Point:
         (folder / ERROR_FILE).unlink(missing_ok=True)
         try:
             _fit(point, folder)
+        except Diverged:
+            pass  # its result says so
         except UserError as error:
             write_text(folder / ERROR_FILE, f"{error}\n")
         except Exception as error:

@@ -9,16 +9,29 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from torch import nn
 
-from kanbench import UserError
+from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
-from kanbench.nn.arrays import ArrayModel, raw_inputs
+from kanbench.nn.arrays import load_baseline, raw_inputs
 from kanbench.paths import replacing
-from kanbench.training import checkpoints, metrics
+from kanbench.reporting import metrics
+from kanbench.training import checkpoints
 from kanbench.training.converting import to_torch
+from kanbench.training.model import Evaluation
 from kanbench.training.saved import Predictor, network_state
 
 CHECKED_ROWS = 1_000
+
+
+def answers_of(estimator: Any, inputs: Any, data: TableModule) -> np.ndarray:
+    """A column of probabilities for every class, even one that the training rows lacked, or one column of values."""
+    answers = np.zeros((len(inputs), data.prepared.schema.outputs))
+    if data.table.classes:
+        answers[:, np.asarray(estimator.classes_, int)] = estimator.predict_proba(inputs)
+    else:
+        answers[:, 0] = np.ravel(estimator.predict(inputs))
+    return answers
 
 
 class Baseline:
@@ -31,7 +44,7 @@ class Baseline:
         """A fitted scikit-learn estimator."""
         raise NotImplementedError
 
-    def inputs(self, data: TableModule, part: str) -> np.ndarray:
+    def inputs(self, data: TableModule, part: str) -> Any:
         if not self.raw:
             return data.prepared.tensors[part][0].numpy()
         features = data.table.features.iloc[getattr(data.prepared.split, part)]
@@ -41,6 +54,22 @@ class Baseline:
     def rows(self, data: TableModule, part: str) -> tuple[np.ndarray, np.ndarray]:
         """Inputs, and the target as indices of classes or in its own units."""
         return self.inputs(data, part), data.table.target[getattr(data.prepared.split, part)]
+
+    def validation(self, data: TableModule) -> tuple[Any, np.ndarray] | None:
+        """The validation rows, without any class that the training rows lack. None if that leaves none."""
+        inputs, target = self.rows(data, "val")
+        usable = np.ones(len(target), bool)
+        if data.table.classes:
+            usable = np.isin(target, data.table.target[data.prepared.split.train])
+        return (inputs[usable], target[usable]) if usable.any() else None
+
+    def leaf_rows(self, data: TableModule) -> int:
+        """The libraries' 20 rows in a leaf would leave a small table no split."""
+        return int(np.clip(len(data.prepared.split.train) // 20, 2, 20))
+
+    def to_torch(self, estimator: Any, data: TableModule, inputs: int) -> nn.Module | None:
+        """The form in which it is stored, if there is one."""
+        return to_torch(estimator, data.preprocessing(), inputs, self.raw)
 
     def weights(self, data: TableModule) -> np.ndarray | None:
         """Of the training rows, as `sample_weight`."""
@@ -64,12 +93,14 @@ class Linear(Baseline):
 
     Args:
         penalties: Strengths of the L2 penalty, among which the validation rows choose.
+        metric: By which they choose. With null, or if it does not apply, the task's default. A sweep sets its own.
     """
 
     name = "linear"
 
-    def __init__(self, penalties: tuple[float, ...] = (10.0, 1.0, 0.1)) -> None:
+    def __init__(self, penalties: tuple[float, ...] = (10.0, 1.0, 0.1), metric: str | None = "accuracy") -> None:
         self.penalties = penalties
+        self.metric = metric
 
     def fit(self, data: TableModule, seed: int) -> Any:
         from sklearn.exceptions import ConvergenceWarning
@@ -82,7 +113,11 @@ class Linear(Baseline):
 
         if not len(data.prepared.split.val):
             return candidate(float(np.median(self.penalties)))
-        return max(map(candidate, self.penalties), key=lambda fitted: fitted.score(*self.rows(data, "val")))
+        candidates = [candidate(penalty) for penalty in self.penalties]
+        metric = metrics.stock_metric(self.metric, data.prepared.schema.outputs)
+        inputs, target = self.rows(data, "val")
+        scores = [metric.compute(answers_of(fitted, inputs, data), target) for fitted in candidates]
+        return candidates[metrics.best(metric.error(np.array(scores, float)))]
 
 
 class Boosting(Baseline):
@@ -92,16 +127,30 @@ class Boosting(Baseline):
         max_iter: The most boosting rounds.
         learning_rate: The shrinkage of each tree.
         l2_regularization: At scikit-learn's default of 0, leaves for very rare classes blow up.
+        max_leaf_nodes: In each tree.
+        min_samples_leaf: By default 20, or fewer on a small table.
+        max_features: The share of columns that each split may choose among.
     """
 
     name = "boosting"
     raw = True
 
-    def __init__(self, max_iter: int = 300, learning_rate: float = 0.1, l2_regularization: float = 1.0) -> None:
+    def __init__(
+        self,
+        max_iter: int = 300,
+        learning_rate: float = 0.1,
+        l2_regularization: float = 1.0,
+        max_leaf_nodes: int = 31,
+        min_samples_leaf: int | None = None,
+        max_features: float = 1.0,
+    ) -> None:
+        self.min_samples_leaf = min_samples_leaf
         self.options = {
             "max_iter": max_iter,
             "learning_rate": learning_rate,
             "l2_regularization": l2_regularization,
+            "max_leaf_nodes": max_leaf_nodes,
+            "max_features": max_features,
         }
 
     def fit(self, data: TableModule, seed: int) -> Any:
@@ -109,18 +158,16 @@ class Boosting(Baseline):
 
         inputs, target = self.rows(data, "train")
         inputs[:, np.isnan(inputs).all(0)] = 0  # an empty column cannot be binned
-        val_inputs, val_target = self.rows(data, "val")
-        usable = np.isin(val_target, target) if data.table.classes else np.ones(len(val_target), bool)
+        validation = dict(zip(("X_val", "y_val"), self.validation(data) or ()))
         kind = HistGradientBoostingClassifier if data.table.classes else HistGradientBoostingRegressor
         estimator = kind(
             categorical_features=np.arange(inputs.shape[1]) >= len(data.prepared.schema.numbers),
-            min_samples_leaf=int(np.clip(len(target) // 20, 2, 20)),
-            early_stopping=bool(usable.any()),
+            min_samples_leaf=self.min_samples_leaf or self.leaf_rows(data),
+            early_stopping=bool(validation),
             n_iter_no_change=20,
             random_state=seed,
             **self.options,
         )
-        validation = {"X_val": val_inputs[usable], "y_val": val_target[usable]} if usable.any() else {}
         return estimator.fit(inputs, target, sample_weight=self.weights(data), **validation)
 
 
@@ -133,7 +180,7 @@ class BaselineModel:
         self.extra_metrics = extra
         self.fields: dict[str, Any] = {"model": name or baseline.name}
         self.estimator: Any = None
-        self.arrays: ArrayModel | None = None
+        self.arrays: nn.Module | None = None
 
     def fit(self, data: TableModule, folder: Path, checkpoint: Path | None) -> None:
         if checkpoint is not None:
@@ -151,10 +198,10 @@ class BaselineModel:
         with replacing(folder / checkpoints.FINAL_CHECKPOINT) as partial:
             torch.save({"kanbench": description, "state_dict": self.arrays.state_dict(prefix="network.")}, partial)
 
-    def _as_arrays(self, data: TableModule) -> ArrayModel | None:
+    def _as_arrays(self, data: TableModule) -> nn.Module | None:
         """None unless they give the estimator's own answers on some test rows."""
         inputs = self.baseline.inputs(data, "test")[:CHECKED_ROWS]
-        arrays = to_torch(self.estimator, data.preprocessing(), inputs.shape[1], self.baseline.raw)
+        arrays = self.baseline.to_torch(self.estimator, data, inputs.shape[1])
         if arrays is None:
             return None
         try:
@@ -164,32 +211,29 @@ class BaselineModel:
         slack = 1e-4 * float(data.prepared.encoder.target_scale)
         return arrays if np.allclose(found, self._answers(data, inputs), atol=slack) else None
 
-    def _stored_answers(self, arrays: ArrayModel, data: TableModule, rows: np.ndarray) -> np.ndarray:
+    def _stored_answers(self, arrays: nn.Module, data: TableModule, rows: np.ndarray) -> np.ndarray:
         predictor = Predictor(data.prepared.schema, data.prepared.encoder, arrays)
         return predictor.predict(data.table.features.iloc[rows])
 
     def _answers(self, data: TableModule, inputs: np.ndarray) -> np.ndarray:
-        answers = np.zeros((len(inputs), data.prepared.schema.outputs))
         with threadpool_limits(torch.get_num_threads()):
-            if data.table.classes:  # training may lack a rare class
-                answers[:, self.estimator.classes_] = self.estimator.predict_proba(inputs)
-            else:
-                answers[:, 0] = self.estimator.predict(inputs)
-        return answers
+            return answers_of(self.estimator, inputs, data)
 
     def load(self, checkpoint: dict[str, Any]) -> None:
         if "baseline" not in checkpoint["kanbench"]:
             raise UserError("the checkpoint holds a network, not a baseline. Use the config.yaml of its run.")
-        self.arrays = ArrayModel(network_state(checkpoint))
+        self.arrays = load_baseline(network_state(checkpoint))
 
-    def evaluate(self, data: TableModule, part: str) -> metrics.Evaluation:
+    def evaluate(self, data: TableModule, part: str) -> Evaluation:
         rows = getattr(data.prepared.split, part)
         if self.estimator is None and self.arrays is not None:
-            answers = torch.from_numpy(self._stored_answers(self.arrays, data, rows))
+            answers = self._stored_answers(self.arrays, data, rows)
         else:
-            answers = torch.from_numpy(self._answers(data, self.baseline.inputs(data, part)))
-        target = torch.from_numpy(data.table.target[rows])
-        return metrics.Evaluation(answers, target, metrics.score(answers, target, self.extra_metrics))
+            answers = self._answers(data, self.baseline.inputs(data, part))
+        if not np.isfinite(answers).all():
+            raise Diverged("the baseline's predictions are not finite.")
+        target = data.table.target[rows]
+        return Evaluation(answers, target, metrics.score(answers, target, self.extra_metrics))
 
     def results(self) -> dict[str, Any]:
         return self.fields

@@ -15,20 +15,20 @@ class KanbenchCLI:
 
     def __init__(self, command: str, args: list[str]) -> None:
         self.command = command
-        self.config = parse_command_line(args)
+        self.parsed = parse_command_line(args)
         self.folder: Path | None = None
         self.result: dict[str, Any] = {}
 
     def execute(self) -> None:
         if self.command != "fit":
-            self.result = run.evaluate("val" if self.command == "validate" else "test", self.config)
+            self.result = run.evaluate("val" if self.command == "validate" else "test", self.parsed)
             return
-        self.folder = run.fit(self.config)
+        self.folder = run.fit(self.parsed)
         if self.folder:
             self.result = json.loads((self.folder / "result.json").read_bytes())
 
     def summary(self) -> str:
-        if not is_first_process(self.config["trainer"]):
+        if not is_first_process(self.parsed.config["trainer"]):
             return ""
         if not self.result:
             return "The run finished. Nothing was scored or saved."

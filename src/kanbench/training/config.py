@@ -21,9 +21,9 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 import kanbench.data.datasets  # noqa: F401  (lets `--data DryBean` find the class)
 from kanbench import UserError, kernels_switched_on
 from kanbench.data.base import TableModule
+from kanbench.reporting.metrics import Metric
 from kanbench.training.baselines import Baseline
 from kanbench.training.layers import ApplyOptions, Layer, Options, from_command_line, from_layers, load_yaml
-from kanbench.training.metrics import Metric
 from kanbench.training.module import TabularModule
 from kanbench.training.quiet import quiet
 
@@ -39,7 +39,8 @@ TRAINER_DEFAULTS = {
     "enable_autolog_hparams": False,  # a run logs them at its end, with its scores
 }
 
-# For options such as a loss's class weights.
+# For options such as SWA's device, and a loss's class weights.
+register_type(torch.device, deserializer_exceptions=(RuntimeError, TypeError))
 register_type(
     torch.Tensor,
     serializer=lambda tensor: tensor.tolist(),
@@ -59,7 +60,10 @@ def config_errors() -> Iterator[None]:
         noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Expected a <class 'NoneType'>)"
         lines = (line.strip(" -") for line in str(error).splitlines())
         kept = dict.fromkeys(line for line in lines if line and not re.match(noise, line))
-        raise UserError(" ".join(kept)[:500]) from error
+        message = " ".join(kept)[:500]
+        if "subclass of Baseline" in message:
+            message += " To use a scikit-learn estimator, name it in a kanbench.training.rivals.Estimator."
+        raise UserError(message) from error
 
 
 def _module_class(path: str | None) -> Any:
@@ -132,10 +136,12 @@ def _parse(items: Iterable[Options | str]) -> Parsed:
     return Parsed(load_yaml(text), text, parser, namespace)
 
 
-def parse(*layers: Layer) -> Parsed:
+def parse(*layers: Layer | Parsed) -> Parsed:
     """Later layers override earlier ones."""
-    return _parse(from_layers(layers))
+    if len(layers) == 1 and isinstance(layers[0], Parsed):
+        return layers[0]
+    return _parse(from_layers([layer.config if isinstance(layer, Parsed) else layer for layer in layers]))
 
 
-def parse_command_line(args: Sequence[str]) -> Config:
-    return _parse(from_command_line(args)).config
+def parse_command_line(args: Sequence[str]) -> Parsed:
+    return _parse(from_command_line(args))

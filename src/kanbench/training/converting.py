@@ -60,6 +60,31 @@ def _boosting(estimator: Any) -> Arrays | None:
     return _joined(trees, depth, left_codes) | {"weight": np.eye(len(first_guess)), "bias": first_guess}
 
 
+def _lightgbm(model: dict[str, Any]) -> Arrays:
+    """From LightGBM's own description, in which each node holds its children."""
+    trees, left_codes, depth = [], [], 0
+    for tree in model["tree_info"]:
+        rows = []
+        waiting = [(tree["tree_structure"], 0)]
+        for node, level in waiting:  # which grows as it is read
+            depth = max(depth, level)
+            if "leaf_value" in node:
+                rows.append((True, 0, 0.0, False, 0, [0, 0], [node["leaf_value"]]))
+                continue
+            if node["decision_type"] == "==":
+                left_codes.append(np.isin(np.arange(CODES), np.array(str(node["threshold"]).split("||"), int)))
+                test = (0.0, False, len(left_codes))
+            else:  # in a column that had no gaps in training, a gap counts as 0
+                missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
+                test = (node["threshold"], missing_left, 0)
+            rows.append((False, node["split_feature"], *test, [len(waiting), len(waiting) + 1], [0.0]))
+            waiting += [(node["left_child"], level + 1), (node["right_child"], level + 1)]
+        names = ("is_leaf", "feature", "threshold", "missing_left", "split_set", "branches", "value")
+        trees.append(dict(zip(names, map(np.array, zip(*rows)))))
+    terms = model["num_tree_per_iteration"]
+    return _joined(trees, depth, left_codes) | {"weight": np.eye(terms), "bias": np.zeros(terms)}
+
+
 def _forest(fitted: list[Any], classify: bool) -> Arrays:
     trees = [
         {
@@ -90,6 +115,8 @@ def _arrays(estimator: Any, inputs: int) -> Arrays | None:
         return {"weight": np.zeros((1, inputs)), "bias": estimator.constant_.ravel()}
     if isinstance(estimator, (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)):
         return _boosting(estimator)
+    if hasattr(estimator, "booster_"):
+        return _lightgbm(estimator.booster_.dump_model())
     if hasattr(estimator, "coef_") and hasattr(estimator, "intercept_"):
         return {"weight": np.atleast_2d(estimator.coef_), "bias": np.atleast_1d(estimator.intercept_)}
     members = getattr(estimator, "estimators_", [estimator])
@@ -99,7 +126,7 @@ def _arrays(estimator: Any, inputs: int) -> Arrays | None:
 
 
 def to_torch(estimator: Any, preprocessing: Preprocessing, inputs: int, raw: bool) -> ArrayModel | None:
-    """For linear models, trees, forests and histogram boosting. None for any other kind."""
+    """For linear models, trees, forests, histogram boosting and LightGBM. None for any other kind."""
     if (arrays := _arrays(estimator, inputs)) is None:
         return None
     weight, bias = arrays["weight"].astype(float), arrays["bias"].astype(float)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from kanbench import UserError
+from kanbench.nn.arrays import CatBoostModel
 from kanbench.training.saved import Predictor
 
 
@@ -17,6 +18,10 @@ def export_onnx(predictor: Predictor, out: Path) -> None:
     """Inputs are `numbers` (float64, NaN if missing) and `codes` (int64, -1 if unknown), where the model has any."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError("export needs the onnx extra: pip install '.[onnx]'")
+    if isinstance(predictor.network, CatBoostModel):
+        raise UserError(
+            "a CatBoost model cannot be exported, since only CatBoost can apply its encoding of categories."
+        )
     schema, rows = predictor.schema, torch.export.Dim("rows")
     example = torch.zeros(3, len(schema.numbers)).double(), torch.zeros(3, len(schema.vocabulary)).long()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it announces each library that is not installed

@@ -35,6 +35,7 @@ class Options:
         elif isinstance(model, dict) and "init_args" in model:
             others = {key: value for key, value in model.items() if key != "init_args"}
             self.values = self.values | {"model": others | (model["init_args"] or {})}
+        self.values = _from_format_1(self.values)
 
     @property
     def module_path(self) -> str | None:
@@ -45,6 +46,15 @@ class Options:
         # Every string is quoted, so that none is read back as a number.
         text = yaml.safe_dump(self.values, default_style='"', default_flow_style=True, sort_keys=False)
         return f"--config={json.dumps([str(self.folder), text])}"
+
+
+def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml lists every option. In format 1, its quantile scaling included the means of the target."""
+    data = values.get("data")
+    options = (data.get("init_args") or {}) if isinstance(data, dict) else {}
+    if options.get("scaling") == "quantile" and "scale_only" in options and "target_means" not in options:
+        return values | {"data": values["data"] | {"init_args": options | {"target_means": "in_sample"}}}
+    return values
 
 
 class ApplyOptions(ActionConfigFile):

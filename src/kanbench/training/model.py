@@ -1,10 +1,20 @@
 """What a run needs of a model, be it a network or a baseline."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from kanbench.data.base import TableModule
-from kanbench.training.metrics import Evaluation
+from kanbench.reporting.metrics import Scores
+
+
+@dataclass
+class Evaluation:
+    answers: np.ndarray  # [rows, classes] probabilities, or [rows, 1] values
+    target: np.ndarray
+    scores: Scores
 
 
 class Model(Protocol):

@@ -9,12 +9,14 @@ from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable, ReduceLROnPlateau
 from torch import Tensor, nn
 
-from kanbench import UserError
+from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
 from kanbench.data.encoder import Preprocessing
 from kanbench.nn import KAN
-from kanbench.training import checkpoints, metrics
+from kanbench.reporting import metrics
+from kanbench.training import checkpoints
 from kanbench.training.losses import standard_loss, training_loss
+from kanbench.training.model import Evaluation
 from kanbench.training.optim import AdamW, ExponentialDecay, open_length
 from kanbench.training.overhead import QuickAttributes, fixed_signature
 
@@ -65,7 +67,7 @@ class TabularModule(QuickAttributes, LightningModule):
         self.extra_metrics: Sequence[metrics.Metric] = ()
         self.config: dict[str, Any] | None = None  # a run's `model` section, which its checkpoints keep
         self.preprocessing: Preprocessing | None = None
-        self.evaluations: dict[str, metrics.Evaluation] = {}  # the latest, for "val" and "test"
+        self.evaluations: dict[str, Evaluation] = {}  # the latest, for "val" and "test"
         self._losses: list[Tensor] = []
         self._seen: list[tuple[Tensor, Tensor]] = []
         self._random_state: Tensor | None = None
@@ -172,7 +174,7 @@ class TabularModule(QuickAttributes, LightningModule):
 
     def _require_finite(self, values: Tensor, what: str) -> None:
         if not values.isfinite().all():
-            raise UserError(f"the {what} is not finite in epoch {self.current_epoch}. Try a lower learning rate.")
+            raise Diverged(f"the {what} is not finite in epoch {self.current_epoch}. Try a lower learning rate.")
 
     # Scoring
 
@@ -226,16 +228,17 @@ class TabularModule(QuickAttributes, LightningModule):
 
     def _score(self, part: str, fully: bool) -> None:
         outputs, target = self._gather()
-        self._require_finite(outputs, "loss")
-        scores: metrics.Scores = {"loss": float(standard_loss(outputs, target))}
+        loss = standard_loss(outputs, target)
+        self._require_finite(outputs.sum() + loss, "loss")
+        scores: metrics.Scores = {"loss": float(loss)}
         answers = self._answers(outputs)
         if target.is_floating_point():
             target = self._answers(target.view(-1, 1))[:, 0]
         if fully or target.is_floating_point():
-            scores |= metrics.score(answers, target, self.extra_metrics)
+            scores |= metrics.score(answers.numpy(), target.numpy(), self.extra_metrics)
         else:
             scores["accuracy"] = float((outputs.argmax(1) == target).double().mean())
-        self.evaluations[part] = metrics.Evaluation(answers, target, scores)
+        self.evaluations[part] = Evaluation(answers.numpy(), target.numpy(), scores)
         for name, value in scores.items():
             if value is not None:  # every process holds the same value
                 shown = part == "val" and name in ("accuracy", "rmse")

@@ -22,7 +22,7 @@ from kanbench.data.base import TableModule
 from kanbench.nn import fast
 from kanbench.training import checkpoints, flops
 from kanbench.training.callbacks import EpochTimer, Measurement
-from kanbench.training.metrics import Evaluation
+from kanbench.training.model import Evaluation
 from kanbench.training.module import TabularModule
 from kanbench.training.trainer import as_list, make_trainer, running
 

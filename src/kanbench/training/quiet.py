@@ -17,7 +17,8 @@ _IRRELEVANT_WARNINGS = (
     "GPU available but not used",
     r".*isinstance\(treespec, LeafSpec\)",
     "The `srun` command is available",
-    r"(?s).*v5\.0\.0",  # jsonargparse announces changes in a release that kanbench does not accept
+    r"(?s).*v5\.0\.0",  # jsonargparse announces changes in a release that kanbench does not accept,
+    r"\s*By default only one JsonargparseDeprecationWarning",  # and then how it announces them
 )
 _CHATTER = re.compile(
     r".?\s*Tip:|[A-Z]PU available|Seed set to|LOCAL_RANK|`Trainer.fit` stopped|`Trainer\(|Restor(ing|ed)|Loaded model"

@@ -1,4 +1,4 @@
-"""What a run reports: result.json, and the summary in its loggers."""
+"""The content of result.json."""
 
 import os
 import platform
@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
-from torch import Tensor
 
+from kanbench.data import splits
 from kanbench.data.base import TableModule
 from kanbench.reporting.results import complete
-from kanbench.training.metrics import Evaluation
-
-PICTURE_SIZE = 128  # pixels
+from kanbench.training.model import Evaluation
 
 
 @cache
@@ -49,33 +46,10 @@ def make_result(
             **fields,
             **flat_scores(evaluations),
             **{f"rows_{part}": len(rows) for part, rows in data.prepared.split._asdict().items()},
+            "outputs": data.prepared.schema.outputs,
+            "table_hash": data.table.fingerprint,
+            "split_hash": splits.fingerprint(data.prepared.split.test),
             "threads": torch.get_num_threads(),
             **environment(),
         }
     )
-
-
-def log_summary(logger: Logger, config: dict[str, Any], result: dict[str, Any]) -> None:
-    """Hyper-parameters with their final metrics."""
-    settings = config | {"trainer": {"max_epochs": config["trainer"]["max_epochs"]}}
-    final = {
-        f"final/{key}": value
-        for key, value in result.items()
-        if key.startswith(("val_", "test_")) and isinstance(value, float)
-    }
-    if isinstance(logger, TensorBoardLogger):
-        logger.log_hyperparams(settings, final)
-    else:
-        logger.log_hyperparams(settings)
-
-
-def log_confusion(logger: TensorBoardLogger, counts: Tensor, classes: list[str]) -> None:
-    """As a table, and as a picture with the same rows and columns."""
-    names = [re.sub(r"[^\w ]", lambda found: f"&#{ord(found[0])};", name) for name in classes]
-    rows = [["true / predicted", *names], ["---"] * (len(names) + 1)]
-    rows += [[name, *map(str, row)] for name, row in zip(names, counts.tolist())]
-    logger.experiment.add_text("confusion_matrix", "\n".join(f"| {' | '.join(row)} |" for row in rows))
-    shade = 1 - counts / counts.sum(1, keepdim=True).clamp(min=1)
-    cell = max(1, PICTURE_SIZE // len(names))
-    picture = shade.repeat_interleave(cell, 0).repeat_interleave(cell, 1)
-    logger.experiment.add_image("confusion_matrix", picture, dataformats="HW")

@@ -2,34 +2,37 @@
 
 import itertools
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from jsonargparse import Namespace
 from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
-from kanbench import UserError
+from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
 from kanbench.nn import fast
+from kanbench.nn.fast import compiling
 from kanbench.paths import write_text
+from kanbench.reporting.metrics import check_metrics
 from kanbench.reporting.predictions import Predictions, write_predictions
 from kanbench.reporting.results import write_result
-from kanbench.training import checkpoints, metrics, result
+from kanbench.training import checkpoints, result, summary
 from kanbench.training.baselines import BaselineModel
 from kanbench.training.config import Config, Parsed, parse
 from kanbench.training.layers import Layer
-from kanbench.training.model import Model
+from kanbench.training.model import Evaluation, Model
 from kanbench.training.network import NetworkModel
 from kanbench.training.quiet import quiet
 from kanbench.training.threads import using_threads
 from kanbench.training.trainer import as_list, is_first_process
 
 
-def fit(*layers: Layer, data: TableModule | None = None) -> Path | None:
+def fit(*layers: Layer | Parsed, data: TableModule | None = None) -> Path | None:
     """Train and score one model, and return its new folder, which `load_run` opens.
 
     Args:
@@ -56,12 +59,25 @@ def fit(*layers: Layer, data: TableModule | None = None) -> Path | None:
         folder, loggers = _new_folder(parts.trainer)
         write_text(folder / "config.yaml", parsed.text)
         model = _model(config, parts, loggers)
-        model.fit(data, folder, checkpoint)
-        _report(model, data, folder, config, loggers)
+        start = _cpu_seconds()
+        try:
+            model.fit(data, folder, checkpoint)
+            evaluations = {part: model.evaluate(data, part) for part in ("val", "test") if len(_rows(data, part))}
+        except Diverged as error:
+            fields = {"model": parts.model.name, "diverged": str(error), "cpu_seconds": _cpu_seconds() - start}
+            write_result(folder, result.make_result(data, config["seed_everything"], fields, {}))
+            raise
+        fields = {"cpu_seconds": _cpu_seconds() - start} | model.results()
+
+        write_predictions(folder, _predictions(evaluations, data))
+        found = result.make_result(data, config["seed_everything"], fields, evaluations)
+        for logger in loggers:
+            summary.log_summary(logger, config, found, evaluations["test"], data.table.classes)
+        write_result(folder, found)  # last, since it marks the run as finished
         return folder
 
 
-def evaluate(part: str, *layers: Layer) -> dict[str, float | None]:
+def evaluate(part: str, *layers: Layer | Parsed) -> dict[str, float | None]:
     """The scores of the config's `ckpt_path` on its `val` or `test` rows."""
     parsed = parse(*layers)
     if not parsed.config["ckpt_path"]:
@@ -69,7 +85,7 @@ def evaluate(part: str, *layers: Layer) -> dict[str, float | None]:
     checkpoint = checkpoints.read_checkpoint(Path(parsed.config["ckpt_path"]))
     with _built(parsed) as parts:
         data = _encoded_for(checkpoint, parts.data)
-        if not len(getattr(data.prepared.split, part)):
+        if not len(_rows(data, part)):
             raise UserError("this config holds no rows out for validation.")
         model = _model(parsed.config, parts, _own_loggers(parts.trainer))
         model.load(checkpoint)
@@ -92,7 +108,7 @@ def _encoded_for(checkpoint: dict[str, Any], data: TableModule) -> TableModule:
 
 
 def _model(config: Config, parts: Namespace, loggers: list[Logger]) -> Model:
-    metrics.check_names(parts.metrics)
+    check_metrics(parts.metrics)
     if parts.baseline:
         return BaselineModel(parts.baseline, parts.model.name, config["seed_everything"] or 0, parts.metrics)
     parts.model.config = config["model"]
@@ -125,28 +141,21 @@ def _new_folder(options: Namespace) -> tuple[Path, list[Logger]]:
     return folder, loggers
 
 
-def _report(model: Model, data: TableModule, folder: Path, config: Config, loggers: list[Logger]) -> None:
-    held_out = {"val": data.prepared.split.val, "test": data.prepared.split.test}
-    evaluations = {part: model.evaluate(data, part) for part, rows in held_out.items() if len(rows)}
-    predictions = {
-        part: Predictions(held_out[part], data.table.target[held_out[part]], found.answers.numpy())
-        for part, found in evaluations.items()
-        if _is_in_order(found.target, data, part)
-    }
-    write_predictions(folder, predictions)
-
-    summary = result.make_result(data, config["seed_everything"], model.results(), evaluations)
-    for logger in loggers:
-        result.log_summary(logger, config, summary)
-        if data.table.classes and isinstance(logger, TensorBoardLogger):
-            test = evaluations["test"]
-            result.log_confusion(logger, metrics.confusion(test.answers, test.target), data.table.classes)
-        logger.finalize("success")
-    write_result(folder, summary)  # last, since it marks the run as finished
+def _cpu_seconds() -> float:
+    return time.process_time() - compiling.cpu_seconds
 
 
-def _is_in_order(target: torch.Tensor, data: TableModule, part: str) -> bool:
-    """False if a DataModule's own loader has given other rows than the split's."""
-    expected = torch.from_numpy(data.table.target[getattr(data.prepared.split, part)])
-    slack = 1e-4 * float(data.prepared.encoder.target_scale)
-    return target.shape == expected.shape and target.double().allclose(expected.double(), atol=slack)
+def _rows(data: TableModule, part: str) -> np.ndarray:
+    return getattr(data.prepared.split, part)
+
+
+def _predictions(evaluations: dict[str, Evaluation], data: TableModule) -> dict[str, Predictions]:
+    """Without a part for which a DataModule's own loader has given other rows than the split's."""
+    predictions = {}
+    rounding = 1e-4 * float(data.prepared.encoder.target_scale)
+    for part, found in evaluations.items():
+        rows = _rows(data, part)
+        target = data.table.target[rows]
+        if found.target.shape == target.shape and np.allclose(found.target, target, atol=rounding):
+            predictions[part] = Predictions(rows, target, found.answers)
+    return predictions

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from kanbench import UserError, outputs
 from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.table import Schema
-from kanbench.nn.arrays import ArrayModel, raw_inputs
+from kanbench.nn.arrays import load_baseline, raw_inputs
 from kanbench.reporting.predictions import Predictions, read_predictions
 from kanbench.training import trust as trusting
 from kanbench.training.checkpoints import (
@@ -113,7 +113,7 @@ def _load_network(
     checkpoint: dict[str, Any], model: dict[str, Any], preprocessing: Preprocessing, trust: Sequence[str]
 ) -> Any:
     if "baseline" in checkpoint["kanbench"]:
-        return ArrayModel(network_state(checkpoint))
+        return load_baseline(network_state(checkpoint))
     if model.get("class_path"):  # a subclass may have a `forward` or weights of its own
         from kanbench.training.module import TabularModule
 
@@ -151,6 +151,8 @@ def load_run(folder: Path | str, trust: Sequence[str] = ()) -> Run:
             network = _load_network(checkpoint, config["model"], preprocessing, trust)
     except UserError:
         raise
+    except ImportError as error:
+        raise UserError(f"the run in {folder} needs a library that is not installed: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise UserError(f"the run in {folder} is damaged: {type(error).__name__}: {error}") from error
     return Run(

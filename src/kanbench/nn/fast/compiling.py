@@ -19,7 +19,9 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}  #
 helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 inline = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
-seconds = 0.0  # spent so far on compiling kernels or loading them, which a run's timer leaves out
+# Spent so far on compiling kernels or loading them, which a run's times leave out.
+seconds = 0.0
+cpu_seconds = 0.0
 
 
 @cache
@@ -52,12 +54,13 @@ def kernel(function: Callable[..., Any], boundscheck: bool = False) -> Any:
     compile_now = dispatcher.compile
 
     def compile_alone(signature: Any) -> Any:
-        global seconds
-        start = time.perf_counter()
+        global seconds, cpu_seconds
+        start, cpu_start = time.perf_counter(), time.process_time()
         # Two processes that add to Numba's index at once can file one's code under the other's signature.
         with FileLock(folder / ".lock") if folder else nullcontext():
             compiled = compile_now(signature)
         seconds += time.perf_counter() - start
+        cpu_seconds += time.process_time() - cpu_start
         return compiled
 
     dispatcher.compile = compile_alone

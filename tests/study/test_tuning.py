@@ -1,0 +1,164 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+from kanbench import UserError
+from kanbench.paths import CONFIGS
+from kanbench.reporting.predictions import read_predictions
+from kanbench.reporting.study import load_study
+from kanbench.study.plan import plan_dataset
+from kanbench.study.spec import read_sweep
+from kanbench.study.trials import draw
+
+SMALL = {
+    "set": {"trainer.max_epochs": 2, "data.batch_size": 64},
+    "trials": 3,
+    "datasets": ["breast_cancer"],
+    "models": {"kan": None, "boosting": {"set": {"baseline.max_iter": 5}}, "trivial": None},
+}
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(**changes):
+    Path("sweep.yaml").write_text(yaml.safe_dump(SMALL | changes, sort_keys=False))
+    return Path("sweep.yaml")
+
+
+@pytest.fixture
+def sweep(cli):
+    def run(**changes):
+        cli("sweep", write(**changes), "--out", "out", "--workers=1")
+        return load_study("out")
+
+    return run
+
+
+def planned(**changes):
+    return plan_dataset(read_sweep(write(**changes)), "breast_cancer")
+
+
+@given(st.integers(2, 40), st.integers(1, 30), st.integers(0, 9))
+def test_more_trials_begin_with_the_same_ones_and_stay_in_range(trials, more, seed):
+    space = {"rate": {"log": ["1e-4", 1]}, "leaves": {"range": [2, 4]}, "share": {"range": [0, 1]}, "kind": ["a", None]}
+    few, many = (draw(space, count, seed, {"share": 0.0}) for count in (trials, trials + more))
+    assert few == many[:trials] and few[0] == {} and few != draw(space, trials, seed + 1, {"share": 0.0})
+    for settings in many[1:]:
+        assert 1e-4 <= settings["rate"] <= 1 and settings["leaves"] in (2, 3, 4) and type(settings["share"]) is float
+
+
+def test_trials_cover_a_range_evenly():
+    drawn = pd.DataFrame(draw({"rate": {"log": [1e-4, 1]}, "depth": {"range": [1, 3]}}, 121, 0, {})[1:])
+    assert np.histogram(np.log10(drawn.rate), 4, (-4, 0))[0] == pytest.approx(30, abs=2)
+    assert drawn.depth.value_counts().to_numpy() == pytest.approx(40, abs=2)
+
+
+def test_the_shipped_study_gives_each_tuned_model_the_same_budget():
+    points = pd.DataFrame(map(vars, plan_dataset(read_sweep(CONFIGS / "sweeps/tuned.yaml"), "breast_cancer")))
+    assert points.model.value_counts().to_dict() == {"kan": 60, "mlp": 60, "boosting": 60, "linear": 5, "trivial": 5}
+    for model in ("kan", "mlp"):
+        configs = points.config[points.model == model]
+        assert {config["data"]["init_args"]["scaling"] for config in configs} == {"standard", "quantile"}
+        assert len({len(config["model"]["hidden"]) for config in configs}) >= 3
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "catboost"])
+def test_the_rivals_spaces_plan(name):
+    assert len({point.folder for point in planned(models=[name])}) == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"space": {"model.optimizer.lr": {"log": [0, 1]}}}, "from above 0"),
+        ({"space": {"model.optimizer.lr": 0.1}}, "needs a list"),
+        ({"space": {"model.optimizer.rate": [0.1]}}, "rate"),
+        ({"space": {"baseline.leaves": [4]}}, "leaves"),
+        ({"space": {"data.fold": [0, 1]}}, "cannot be tuned"),
+        ({"widths": [2, 4]}, "add to its budget"),
+        ({"set": {"data.val_fraction": 0}}, "needs validation rows"),
+        ({"trials": 1, "set": {"data.val_fraction": 0}, "grid": {"model.optimizer.lr": [0.1, 1]}}, "validation rows"),
+        ({"metric": "mse"}, "no metric 'mse'"),
+        ({"reference": "mlp"}, "not one of its models"),
+    ],
+)
+def test_a_bad_plan_is_refused(changes, message):
+    with pytest.raises(UserError, match=message):
+        planned(**changes)
+
+
+def test_raising_trials_reuses_runs_and_a_blend_is_its_members_average(sweep, capsys):
+    default = sweep(trials=1).runs
+    study = sweep(trials=3)
+    assert "Reused 3 of 7 runs" in capsys.readouterr().out and set(default.run) < set(study.runs.run)
+    kans = study.runs[study.runs.model == "kan"].set_index("trial")
+    blend = study.blends[study.blends.model == "kan"].iloc[0]
+    weights = json.loads(blend.weights)
+    members = [read_predictions(f"out/{kans.run[int(trial)]}") for trial in weights]
+    average = np.average([member.answers for member in members], axis=0, weights=list(weights.values()))
+    assert blend.test_auroc == pytest.approx(roc_auc_score(members[0].target, average[:, 1]), abs=1e-3)
+    assert blend.val_auroc >= kans.val_auroc.max() - 1e-3 and (study.runs.cpu_seconds > 0).all()
+    assert "Blended" in Path("out/report.html").read_text()
+
+
+def test_a_trial_that_diverges_is_a_result(sweep, cli, capsys):
+    models = {"kan": {"space": {"model.optimizer.lr": [1e30]}}}
+    for _ in range(2):
+        study = sweep(models=models)
+    assert study.runs.diverged.notna().tolist() == [False, True, True] and study.chosen.trial.tolist() == [0]
+    assert "Reused 3 of 3" in capsys.readouterr().out and not study.failures
+
+
+def test_a_job_array_gives_the_same_blends(sweep, cli):
+    expected = sweep().blends
+    cli("sweep", write(), "--out", "array", "--write-configs", "jobs")
+    for path in Path("jobs").glob("*.yaml"):
+        cli("fit", "--config", path)
+    cli("report", "array")
+    pd.testing.assert_frame_equal(load_study("array").blends, expected)
+
+
+def test_a_users_metric_chooses_and_blends(sweep, own_code, cli, capsys):
+    own_code(
+        "contrary",
+        """
+        from kanbench.reporting.metrics import METRICS, Metric
+        class Contrary(Metric):
+            name, higher_is_better = "contrary", True
+            def compute(self, answers, target):
+                return METRICS["log_loss"].compute(answers, target)
+        """,
+    )
+    study = sweep(metric="contrary", set=SMALL["set"] | {"metrics": ["contrary.Contrary"]})
+    worst = study.runs.groupby("model").val_log_loss.max()
+    assert study.chosen.set_index("model").val_contrary.to_dict() == worst.to_dict()
+    assert study.blends.set_index("model").val_contrary["kan"] == pytest.approx(worst["kan"], rel=1e-3)
+    capsys.readouterr()
+    cli("report", "out")
+    printed = capsys.readouterr().out
+    assert "test contrary" in printed and "could not be made" not in printed
+
+
+def test_tensorboard_shows_every_run_with_its_settings(sweep):
+    runs = sweep(grid={"data.fold": [1]}).runs
+    assert runs.run[0].startswith("runs/breast_cancer/kan-trial0-fold1-")
+    for run in runs.itertuples():
+        events = EventAccumulator(f"out/{run.run}").Reload()
+        content = events.PluginTagToContent("hparams")
+        settings = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
+        assert metadata.EXPERIMENT_TAG not in content  # which would fix the columns for all runs
+        assert settings["model"].string_value == run.model and events.Scalars("final/test_auroc")
+        for key, value in json.loads(run.variant or "{}").items():
+            assert key == "depth" or value in (settings[key].number_value, settings[key].string_value)
