@@ -5,19 +5,23 @@ import os
 import shutil
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import torch
 from reference import cox_de_boor_kan, paper_mlp, plain_epoch
 from sklearn.preprocessing import StandardScaler
-from timing import kanbench, python, seconds, table
+from timing import kanbench, python, race, seconds, table
+from torch.nn import functional as F
 
+from kanbench import fixes
 from kanbench.data.datasets import Gamma
 from kanbench.estimators import KANClassifier
+from kanbench.training.run import fit
 
 STUDY = Path(__file__).parents[1] / "results" / "paper"
 # Training rows, inputs and classes under the paper's protocol.
@@ -35,11 +39,11 @@ PAPER_SIZES = {
 
 
 def start(scratch: Path) -> None:
-    fit = ("fit", "--config", "dry_bean", "--trainer.default_root_dir", scratch)
-    kanbench(*fit)
-    pairs = [(python("-c", "import lightning")[0], kanbench(*fit)[0]) for _ in range(3)]
+    fitting = ("fit", "--config", "dry_bean", "--trainer.default_root_dir", scratch)
+    kanbench(*fitting)
+    pairs = [(python("-c", "import lightning")[0], kanbench(*fitting)[0]) for _ in range(3)]
     importing, cached = np.median(pairs, axis=0)
-    first = kanbench(*fit, env=os.environ | {"NUMBA_CACHE_DIR": str(scratch / "numba")})[0]
+    first = kanbench(*fitting, env=os.environ | {"NUMBA_CACHE_DIR": str(scratch / "numba")})[0]
     times = {
         "`import lightning`": importing,
         "`fit` on Dry Bean": cached,
@@ -48,6 +52,35 @@ def start(scratch: Path) -> None:
         "`report` on 900 runs": kanbench("report", shutil.copytree(STUDY, scratch / "study"))[0],
     }
     table("Whole processes", ["Command", "Seconds"], ([name, f"{value:.2f}"] for name, value in times.items()))
+
+
+def private(scratch: Path) -> None:
+    """Whole runs with each private name in kanbench.fixes that serves speed, and with its fallback."""
+    cases = {
+        "`is_transformed`, without which no kernel runs": (["gamma"], "is_transformed", lambda x: True),
+        "`has_hooks`, without which the MLP has no kernel": (
+            ["gamma", "backbones/paper_mlp"],
+            "has_hooks",
+            lambda layer: True,
+        ),
+        "`onednn_linear`": (["gamma", "backbones/mlp", {"model.hidden": [256, 256]}], "onednn_linear", F.linear),
+    }
+    quiet = {"trainer.enable_progress_bar": False, "trainer.default_root_dir": scratch}
+
+    def rows() -> Iterator[list[str]]:
+        for label, (layers, name, fallback) in cases.items():
+
+            def run(layers: list = layers) -> None:
+                fit(*layers, quiet)
+
+            def run_without(name: str = name, fallback: object = fallback, run: Callable = run) -> None:
+                with patch.object(fixes, name, fallback):
+                    run()
+
+            with_it, without = race([run, run_without])
+            yield [label, f"{with_it:.2f}", f"{without:.2f}"]
+
+    table("A whole run on Gamma", ["Private name", "With it, s", "Without, s"], rows())
 
 
 def _write_table(path: Path, rows: int) -> Path:
@@ -68,7 +101,7 @@ def tables(scratch: Path) -> None:
     def rows() -> Iterator[list[str]]:
         for count in (100, 100_000, 1_000_000):
             path = _write_table(scratch / "rows.csv", count)
-            predicting = kanbench("predict", scratch / "compared", path, "--out", scratch / "out.csv")
+            predicting = kanbench("predict", scratch / "compared", path, "--out", scratch / f"out_{count}.csv")
             configs = ("--config", "table", "--config", "recipes/strong", "--trainer.default_root_dir", scratch)
             fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
             reading = seconds(lambda path=path: pd.read_csv(path))

@@ -15,7 +15,14 @@ IN_MEMORY = {
 }
 ON_DISK = {
     work.__name__: work
-    for work in (commands.start, commands.tables, commands.dry_bean, commands.diabetes, commands.study)
+    for work in (
+        commands.start,
+        commands.private,
+        commands.tables,
+        commands.dry_bean,
+        commands.diabetes,
+        commands.study,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The docs, the notebooks and the wheel work as written."""
 
+import ast
+import json
 import os
 import re
 import shlex
@@ -12,11 +14,31 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from sklearn.metrics import brier_score_loss
+
+from kanbench.reporting.study import load_study
+from kanbench.training.run import fit
+from kanbench.training.saved import load_run
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["configuration", "datasets", "extending", "layer"])
+def check_the_extensions_had_effects():
+    fourier, focal, measured, noisy = (
+        json.loads(path.read_text()) for path in sorted(Path().glob("lightning_logs/*/result.json"))
+    )
+    stock = load_run(fit("iris.yaml")).result
+    assert (fourier["model"], fourier["compute_path"], fourier["parameters"]) == ("fourierkan", "plain", 70 * 6)
+    assert focal["test_loss"] != stock["test_loss"] and measured["largest_weight"] > 0 <= measured["best_epoch"]
+    assert noisy["test_loss"] != load_run(fit("iris.yaml", {"model.hidden": [16]})).result["test_loss"]
+    chosen = load_study("study").chosen
+    lda = load_run(f"study/{chosen.run[chosen.model == 'lda'].iloc[0]}")
+    stored = lda.predictions()
+    assert lda.result["test_brier"] == pytest.approx(brier_score_loss(stored.target, stored.answers), abs=1e-4)
+    assert chosen.test_score.equals(chosen.test_brier)
+
+
+@pytest.mark.parametrize("page", ["baselines", "configuration", "datasets", "extending", "layer"])
 def test_doc_examples_run(page, cli, tmp_path, monkeypatch):
     """A block that starts with a file name in a comment is saved. Other `python` and `sh` blocks are run."""
     monkeypatch.chdir(tmp_path)
@@ -33,6 +55,8 @@ def test_doc_examples_run(page, cli, tmp_path, monkeypatch):
             for line in code.replace("\\\n", "").splitlines():
                 words = shlex.split(line, comments=True)
                 cli(*words[words.index("kanbench") + 1 :])
+    if page == "extending":
+        check_the_extensions_had_effects()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
@@ -55,3 +79,15 @@ def test_a_wheel_carries_its_configs_and_data(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
     assert done.stdout.startswith(str(tmp_path)) and "trivial on spam" in done.stdout
     assert (tmp_path / "site/kanbench/reporting/templates/report.html").exists()
+
+
+def test_private_names_of_other_libraries_are_in_one_place():
+    documented = {"_asdict", "_fields", "_exit"}  # public in the standard library, despite their look
+    found = []
+    for path in set(ROOT.glob("src/kanbench/**/*.py")) - {ROOT / "src/kanbench/fixes.py"}:
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+                found.append(node.attr)
+            elif isinstance(node, (ast.Import, ast.ImportFrom)):
+                found += re.findall(r"\w+", ast.unparse(node))
+    assert {name for name in found if re.match("_[^_]", name)} <= documented

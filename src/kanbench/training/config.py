@@ -18,6 +18,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+import kanbench.data.benchmarks
 import kanbench.data.datasets  # noqa: F401  (lets `--data DryBean` find the class)
 from kanbench import UserError, kernels_switched_on
 from kanbench.data.base import TableModule
