@@ -52,6 +52,18 @@ def test_a_sevenfold_loss_on_every_fold_is_not_noise(made_up, factors):
     assert statistics.differences(study).ratio.item() == pytest.approx(np.exp(np.log(factors).mean()))
 
 
+def test_errors_near_zero_do_not_hide_a_large_lead(made_up):
+    tiny = [0.3, 1e-9, 0.1, 1e-12, 0.2]
+    study = made_up(lambda _, model, fold, trial: tiny[fold] if model == "kan" else 50.0)
+    assert statistics.differences(study).winner.item() == "kan"
+
+
+def test_trying_both_scales_keeps_false_findings_rare(made_up):
+    generator = np.random.default_rng(0)
+    study = made_up(lambda *_: generator.lognormal(0, 1), [f"set_{number}" for number in range(200)])
+    assert (statistics.differences(study).p < 0.05).mean() <= 0.05
+
+
 def test_equal_differences_of_one_row_are_no_proof(made_up):
     def fields(dataset, model, fold, trial):
         return {"outputs": 2, "val_accuracy": 0.5, "test_accuracy": 0.8 + (model == "kan") / 200}

@@ -161,4 +161,5 @@ def test_tensorboard_shows_every_run_with_its_settings(sweep):
         assert metadata.EXPERIMENT_TAG not in content  # which would fix the columns for all runs
         assert settings["model"].string_value == run.model and events.Scalars("final/test_auroc")
         for key, value in json.loads(run.variant or "{}").items():
+            key = key.replace("baseline", "model.options")
             assert key == "depth" or value in (settings[key].number_value, settings[key].string_value)

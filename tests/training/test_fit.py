@@ -118,9 +118,15 @@ def test_the_function_and_the_command_make_the_same_run(gamma_run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["version_0", "version_1"]
 
 
-def test_a_config_with_swa_can_be_run_again(fit):
-    swa = "--trainer.callbacks={class_path: StochasticWeightAveraging, init_args: {swa_lrs: 0.01}}"
-    first = fit("-c", "breast_cancer", swa)
+@pytest.mark.parametrize(
+    "callback",
+    [
+        "StochasticWeightAveraging, init_args: {swa_lrs: 0.01}",
+        "ModelPruning, init_args: {pruning_fn: l1_unstructured, parameter_names: [weight]}",
+    ],
+)
+def test_a_config_with_awkward_values_can_be_run_again(fit, callback):
+    first = fit("-c", "breast_cancer", "-c", "backbones/mlp", f"--trainer.callbacks={{class_path: {callback}}}")
     assert scores(fit("-c", first / "config.yaml")) == scores(first)
 
 
@@ -171,6 +177,7 @@ def test_loading_a_checkpoint_leaves_the_datamodule_alone(gamma_run):
         (["-c", __file__], "parsing config.*line"),
         (["-c", "spam", "--model=kanbench.nn.KAN"], "not a subclass of TabularModule"),
         (["-c", "spam", "--data.class_weight={maybe: 2}"], "classes are: 0, 1"),
+        (["-c", "spam", "--model.loss=CrossEntropyLoss", "--model.loss.weight=[1, 2, 3]"], "does not suit"),
         (["-c", "spam", "--threads=0"], "at least 1"),
         (["-c", "dry_bean"], "could not download"),
         (["-c", "breast_cancer", "--model.optimizer.lr=1e30"], "not finite"),

@@ -1,5 +1,7 @@
 """Figures of the standings over many data sets."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -57,8 +59,8 @@ def critical_difference(study: Study) -> Figure:
     p, distance = statistics.friedman(ranks)
     means = ranks.mean().sort_values(kind="stable")
     count, half = len(means), (len(means) + 1) // 2
-    reach = distance if p < statistics.ALPHA else np.inf  # Nemenyi's test follows only a significant Friedman test
-    ends = [means[means <= rank + reach].max() for rank in means]
+    within = distance if p < statistics.ALPHA else np.inf  # Nemenyi's test follows only a significant Friedman test
+    ends = [means[means <= rank + within].max() for rank in means]
     bars = [(rank, end) for at, (rank, end) in enumerate(zip(means, ends)) if end > rank and end not in ends[:at]]
     colours = model_colours(study.models)
     with style():
@@ -73,7 +75,8 @@ def critical_difference(study: Study) -> Figure:
             axes.plot([rank, rank, edge], [0, depth, depth], color=colours[model], linewidth=1.2)
             weight = "bold" if model == study.reference else "normal"
             side = "right" if is_left else "left"
-            axes.text(edge, depth, f"  {model} ({rank:.2f})  ", ha=side, va="center", weight=weight)
+            placing: dict[str, Any] = {"ha": side, "va": "center", "textcoords": "offset points", "weight": weight}
+            axes.annotate(f"{model} ({rank:.2f})", (edge, depth), (-4 if is_left else 4, 0), **placing)
         axes.set(xlim=(0.95, count + 0.05), ylim=(len(bars) / 2 + half + 0.5, 0), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.xaxis.tick_top()

@@ -37,11 +37,13 @@ class Comparison(NamedTuple):
     splits: int
 
 
-def corrected_t(values: np.ndarray, test_to_train: float, resolution: float = 0.0) -> Estimate:
+def corrected_t(values: np.ndarray, test_to_train: float, resolution: float = 0.0, tries: int = 1) -> Estimate:
     """Nadeau and Bengio's corrected resampled t-test of a zero mean, with its 95% interval.
 
     Values that are all equal show no spread, which does not make their mean certain. Their spread is then taken to be
     the `resolution` with which they were measured. Without one, p is that of the sign test.
+
+    If it is the best of several `tries`, p and the interval get Bonferroni's correction.
     """
     count = len(values)
     mean = float(np.mean(values)) if count else np.nan
@@ -51,10 +53,11 @@ def corrected_t(values: np.ndarray, test_to_train: float, resolution: float = 0.
     if spread <= 1e-9 * abs(mean):
         spread = resolution
     if not spread:
-        return Estimate(mean, np.nan, np.nan, 0.5 ** (count - 1) if mean else 1.0)
+        return Estimate(mean, np.nan, np.nan, min(1, tries * 0.5 ** (count - 1)) if mean else 1.0)
     error = spread * np.sqrt(1 / count + test_to_train)
-    half_width = special.stdtrit(count - 1, 1 - ALPHA / 2) * error
-    return Estimate(mean, mean - half_width, mean + half_width, 2 * special.stdtr(count - 1, -abs(mean) / error))
+    half_width = special.stdtrit(count - 1, 1 - ALPHA / tries / 2) * error
+    p = 2 * special.stdtr(count - 1, -abs(mean) / error)
+    return Estimate(mean, mean - half_width, mean + half_width, min(1, tries * p))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
@@ -65,16 +68,21 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def estimate(study: Study, dataset: str, values: np.ndarray, unit: float = 1.0) -> Estimate:
+def estimate(study: Study, dataset: str, values: np.ndarray, unit: float = 1.0, tries: int = 1) -> Estimate:
     """For one value a split, which one test row can move by about `unit` over the number of rows."""
     if study.choose_on == "test":  # which would void the test
         return Estimate(float(np.mean(values)), np.nan, np.nan, np.nan)
     test_rows, other_rows = study.rows[dataset]
-    return corrected_t(values, test_rows / other_rows, unit / test_rows)
+    return corrected_t(values, test_rows / other_rows, unit / test_rows, tries)
 
 
 def _unit(study: Study, dataset: str, errors: np.ndarray) -> float:
     return 1.0 if study.metrics[dataset].in_per_cent else float(np.abs(errors).mean())
+
+
+def _is_clearer(one: Estimate, other: Estimate) -> bool:
+    """Whether its mean is more widths of its interval away from zero."""
+    return abs(one.mean) * (other.high - other.low) > abs(other.mean) * (one.high - one.low)
 
 
 def compare(study: Study, dataset: str, first: str, second: str) -> Comparison | None:
@@ -83,15 +91,17 @@ def compare(study: Study, dataset: str, first: str, second: str) -> Comparison |
     if not len(errors):
         return None
     ours, theirs = errors.T
-    difference = estimate(study, dataset, theirs - ours, _unit(study, dataset, errors))
-    # Where splits differ in scale, the largest would set the spread of the differences, and hide a steady loss.
-    by_ratio = errors.min() > 0 and (errors.max(0) > OTHER_SCALE * errors.min(0)).any()
-    by_ratio = by_ratio and not (study.format_version == 1 and study.metrics[dataset].name == "accuracy")
-    if by_ratio:
-        tested = estimate(study, dataset, np.log(theirs / ours))
+    # Where splits differ in scale, the largest sets the spread of the differences, and can hide a steady loss. Errors
+    # near zero do the same to the ratios. So both are tried, and the clearer one pays for that.
+    scales_differ = errors.min() > 0 and (errors.max(0) > OTHER_SCALE * errors.min(0)).any()
+    in_points = study.format_version == 1 and study.metrics[dataset].name == "accuracy"
+    tries = 2 if scales_differ and not in_points else 1
+    tested = difference = estimate(study, dataset, theirs - ours, _unit(study, dataset, errors), tries)
+    log_ratio = estimate(study, dataset, np.log(theirs / ours), tries=tries) if tries == 2 else difference
+    if by_ratio := tries == 2 and _is_clearer(log_ratio, difference):
+        tested = log_ratio
         ratios = np.exp([-tested.mean, -tested.high, -tested.low])
     else:
-        tested = difference
         scale = theirs.mean() if theirs.mean() > 0 and ours.mean() >= 0 else np.nan
         ratios = (1 - np.array([tested.mean, tested.high, tested.low]) / scale).clip(min=0)
     lead = np.sign(round(tested.mean, 12))
@@ -159,8 +169,7 @@ def ranking(study: Study, dataset: str) -> pd.DataFrame:
     """
     errors, scores = study.errors(dataset), study.test_scores(dataset)
     models = list(errors.mean().sort_values(kind="stable").index)
-    unit = _unit(study, dataset, errors.mean().to_numpy())
-    rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit) for model in models]
+    rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit=0) for model in models]
     table = pd.DataFrame(rows, models, list(Estimate._fields))
     if study.metrics[dataset].name in METRICS:
         lowest = None if study.metrics[dataset].name == "r2" else 0

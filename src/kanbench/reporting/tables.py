@@ -95,7 +95,9 @@ def standings(board: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "Method": board.method,
         "Elo": board.elo.map("{:,.0f}".format),
-        "95% interval": [f"{low:,.0f} to {high:,.0f}" for low, high in zip(board.elo_low, board.elo_high)],
+        "95% interval": [
+            f"{low:,.0f} to {high:,.0f}" if low < high else "" for low, high in zip(board.elo_low, board.elo_high)
+        ],
         "Mean rank": board.mean_rank.map("{:.2f}".format),
         "Win rate": board.win_rate.map("{:.0%}".format),
         "Excess error": board.excess_error.map("{:.1%}".format),

@@ -12,7 +12,7 @@ from kanbench.reporting.study import Study
 _NAMES = {"kan": "the KAN", "mlp": "the MLP", "boosting": "gradient boosting", "linear": "the linear model"}
 _NAMES |= {"trivial": "the trivial baseline", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 MOST_NAMED = 12  # data sets; in a larger study they are counted
-MOST_RIVALS_IN_FULL = 3
+MOST_PAIRS_NAMED = 36  # of a data set and a rival
 
 
 def _name(model: str | None) -> str:
@@ -67,7 +67,7 @@ def _by_dataset(study: Study, rival: str, table: pd.DataFrame) -> list[str]:
 
 def _against_rivals(study: Study) -> list[str]:
     found = []
-    in_full = len(study.datasets) <= MOST_NAMED and len(study.rivals) <= MOST_RIVALS_IN_FULL
+    in_full = len(study.datasets) <= MOST_NAMED and len(study.datasets) * len(study.rivals) <= MOST_PAIRS_NAMED
     across = np.array([statistics.wilcoxon(study, second=rival) for rival in study.rivals], float)
     for rival, p, adjusted in zip(study.rivals, across, statistics.holm(across)):
         table = statistics.differences(study, second=rival)

@@ -20,7 +20,8 @@ from kanbench.reporting.predictions import PREDICTIONS_FILE
 from kanbench.reporting.study import load_study
 from kanbench.reporting.verdict import kan_standing
 from kanbench.study.folder import claim_study
-from kanbench.study.spec import DatasetSection, Sweep, read_sweep
+from kanbench.study.sections import DatasetSection, Sweep
+from kanbench.study.spec import read_sweep
 
 FEWEST_ROWS = 20
 GIVEAWAY = 0.95  # the share of the trivial model's error that one column removes

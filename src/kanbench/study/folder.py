@@ -13,7 +13,7 @@ from kanbench.paths import write_text
 from kanbench.reporting import manifest
 from kanbench.reporting.files import claim_report
 from kanbench.reporting.manifest import ERROR_FILE, Point
-from kanbench.study.spec import Sweep
+from kanbench.study.sections import Sweep
 
 
 def _is_this_study(about: dict, sweep: Sweep) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from typing import Any
@@ -14,12 +15,22 @@ from kanbench.data.base import TableModule
 from kanbench.reporting.manifest import Point
 from kanbench.reporting.metrics import METRICS, check_metrics
 from kanbench.study import code, sizes, tables, trials
+from kanbench.study.sections import Sweep
 from kanbench.study.settings import Settings, applied, describe, dotted_keys, is_repeat, look_up
-from kanbench.study.spec import Sweep
 from kanbench.training.config import Config, parse
 
 LONGEST_NAME = 60
 SPLIT = ("split_seed", "fold")
+
+
+@dataclass
+class _Candidate:
+    """One of a model's configs, among which validation chooses."""
+
+    config: Config
+    varied: Settings
+    name: str
+    trial: int | None = None
 
 
 def _combinations(grid: dict[str, list[Any]]) -> list[Settings]:
@@ -127,8 +138,8 @@ class _Planner:
         size = sizes.size_by_width(config, section.match, preprocessing)
         return sorted({sizes.closest_width(size, goal) for goal in goals})
 
-    def _candidates(self, model: str) -> list[tuple[Config, Settings, int]]:
-        """What validation chooses among, apart from trials: a config, its grid settings and its width, or 0."""
+    def _on_grid(self, model: str) -> list[_Candidate]:
+        """One for each width and each point of the grid, on the first split."""
         grid = self.grids[model]
         first_split = {keys: values[0] for keys, values in grid.items() if is_repeat(keys)}
         candidates = []
@@ -136,7 +147,7 @@ class _Planner:
             config = applied(self.bases[model], first_split | settings)
             for width in self._widths(model, config) or [0]:
                 shape = {"model.hidden": [width] * len(config["model"]["hidden"])} if width else {}
-                candidates.append((applied(config, shape), settings, width))
+                candidates.append(_Candidate(applied(config, shape), settings, describe(settings, width)))
         return candidates
 
     def _space(self, model: str) -> trials.Space:
@@ -151,7 +162,7 @@ class _Planner:
                 raise UserError(f"the space's key {key!r} is not an option of {model}.")
         return space
 
-    def _trials(self, model: str, default: Config) -> list[tuple[Config, Settings]]:
+    def _trials(self, model: str, default: Config) -> list[_Candidate]:
         """Empty for a model that is not tuned."""
         space = self._space(model)
         count = self.sweep.trials_of(self.dataset)
@@ -163,38 +174,35 @@ class _Planner:
         shape = {"width": max(hidden, default=10), "depth": len(hidden)}
         defaults = {keys: look_up(default, dotted_keys(keys)[0], None) for keys in space} | shape
         found = []
-        for settings in trials.draw(space, count, self.sweep.trial_seed, defaults):
+        for trial, settings in enumerate(trials.draw(space, count, self.sweep.trial_seed, defaults)):
             options = {key: value for keys, value in settings.items() for key in dotted_keys(keys)}
             if options.keys() & shape.keys():
                 options["model.hidden"] = [options.pop("width", shape["width"])] * options.pop("depth", shape["depth"])
             config = parse(default, *({key: value} for key, value in options.items())).config
             _try_network(config)
-            found.append((config, settings))
+            found.append(_Candidate(config, settings, f"trial{trial}", trial))
         return found
 
-    def points(self, model: str) -> list[Point]:
-        candidates = self._candidates(model)
-        default = candidates[0][0]
-        tried = self._trials(model, default)
-        if tried and len(candidates) > 1:
+    def _candidates(self, model: str) -> list[_Candidate]:
+        on_grid = self._on_grid(model)
+        tried = self._trials(model, default=on_grid[0].config)
+        if tried and len(on_grid) > 1:
             raise UserError(f"{model} has trials, so more widths or a grid would add to its budget. Use its `space`.")
-        if tried:
-            runs = [(config, settings, f"trial{trial}", trial) for trial, (config, settings) in enumerate(tried)]
-        else:
-            runs = [(config, settings, describe(settings, width), None) for config, settings, width in candidates]  # type: ignore[misc]
-        for config, *_ in runs:
-            if len(runs) > 1 and self.sweep.choose_on == "val" and not look_up(config, "data.val_fraction"):
-                raise UserError(f"choosing among {model}'s candidates needs validation rows, but val_fraction is 0.")
+        candidates = tried or on_grid
+        can_validate = all(look_up(candidate.config, "data.val_fraction") for candidate in candidates)
+        if len(candidates) > 1 and self.sweep.choose_on == "val" and not can_validate:
+            raise UserError(f"choosing among {model}'s candidates needs validation rows, but val_fraction is 0.")
+        return candidates
+
+    def points(self, model: str) -> list[Point]:
         repeats = _combinations({keys: values for keys, values in self.grids[model].items() if is_repeat(keys)})
-        points = [
-            self._point(model, applied(config, repeat), settings, [name, describe(repeat)], trial)
-            for repeat in repeats
-            for config, settings, name, trial in runs
-        ]
+        points = [self._point(model, *pair) for pair in product(repeats, self._candidates(model))]
         return list({(point.digest, point.trial): point for point in points}.values())
 
-    def _point(self, model: str, config: Config, varied: Settings, names: list[str], trial: int | None) -> Point:
-        point = Point("", self.dataset, model, json.dumps(varied) if varied else "", config, trial=trial)
+    def _point(self, model: str, repeat: Settings, candidate: _Candidate) -> Point:
+        config = applied(candidate.config, repeat)
+        variant = json.dumps(candidate.varied) if candidate.varied else ""
+        point = Point("", self.dataset, model, variant, config, trial=candidate.trial)
         point.code = self.fingerprint(code.named_modules(config))
         point.metrics = self.own_metrics[model]
         if isinstance(data := self._data(config), UserError):
@@ -204,7 +212,7 @@ class _Planner:
             point.rows = len(data.table.target)
         identity = json.dumps([config, point.table, point.code], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-        name = "-".join(_slug(part) for part in (model, *names, digest) if part)
+        name = "-".join(_slug(part) for part in (model, candidate.name, describe(repeat), digest) if part)
         point.folder = f"runs/{_slug(self.dataset)}/{name}"
         return point
 

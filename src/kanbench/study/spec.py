@@ -1,8 +1,8 @@
-"""A sweep's YAML file, and the layers of config that it gives each point."""
+"""Reads and checks a sweep's YAML file."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -11,100 +11,8 @@ import yaml
 from kanbench import UserError, kernels_switched_on
 from kanbench.data.index import read_index, read_rows
 from kanbench.paths import CONFIGS, find_config, find_data, look_for_config
-from kanbench.study.settings import dotted_keys
+from kanbench.study.sections import DatasetSection, ModelSection, Section, Sweep
 from kanbench.study.trials import Space, check_space
-
-# A sweep's own progress bar stands in for each run's, and only final checkpoints are kept.
-QUIET = {"trainer": {"enable_progress_bar": False, "enable_checkpointing": False}}
-
-
-@dataclass
-class Section:
-    """Settings that the whole sweep, one data set or one model adds to its points."""
-
-    configs: list[str] = field(default_factory=list)
-    set: dict[str, Any] = field(default_factory=dict)
-    grid: dict[str, list[Any]] = field(default_factory=dict)
-    widths: list[int] = field(default_factory=list)
-    space: dict[str, Any] | str | None = None  # what trials vary, or a file that says so
-    default: Any = field(default=None, metadata={"in_file": False})  # the config of a section's name
-
-
-@dataclass
-class DatasetSection(Section):
-    optional: bool = False  # runs only when --datasets names it
-    trials: int | None = None
-    folder: str | None = None  # of tables with an index, each of which is then a data set
-
-
-@dataclass
-class ModelSection(Section):
-    width_factor: int = 1
-    match: Literal["parameters", "flops"] | None = None
-    match_to: str = "kan"
-    default_space: Space = field(default_factory=dict, metadata={"in_file": False})
-
-
-@dataclass
-class Sweep(Section):
-    title: str = "KAN or MLP?"
-    metric: str | None = None
-    reference: str | None = None
-    trials: int = 1
-    trial_seed: int = 0
-    choose_on: Literal["val", "test"] = "val"
-    printed: str | None = None  # a CSV of published figures to show beside ours
-    notes: list[str] = field(default_factory=list)
-    datasets: dict[str, DatasetSection] = field(default_factory=dict)
-    models: dict[str, ModelSection] = field(default_factory=dict)
-    job: str = field(default="a sweep", metadata={"in_file": False})  # see kanbench.outputs
-
-    def layers(self, dataset: str, model: str) -> list[Any]:
-        """Config files and then options, each from the widest section to the narrowest."""
-        of_data, of_model = self.datasets[dataset], self.models[model]
-        # The data set's own files also come first, since they may name the class whose options the sweep's set.
-        files = [
-            of_data.default,
-            *of_data.configs,
-            *self.configs,
-            *of_data.configs,
-            of_model.default,
-            *of_model.configs,
-        ]
-        options = [{key: value} for section in (self, of_data, of_model) for key, value in section.set.items()]
-        return [QUIET, *filter(None, files), *options, {"model.name": model}]
-
-    def grid_of(self, dataset: str, model: str) -> dict[str, list[Any]]:
-        """A narrower section's `set` or `grid` takes a key out of a wider one's grid."""
-        grid: dict[str, list[Any]] = {}
-        for section in (self, self.datasets[dataset], self.models[model]):
-            taken = {key for keys in (*section.set, *section.grid) for key in dotted_keys(keys)}
-            remaining = {keys: [key for key in dotted_keys(keys) if key not in taken] for keys in grid}
-            grid = {", ".join(remaining[keys]): values for keys, values in grid.items() if remaining[keys]}
-            grid |= section.grid
-        return grid
-
-    def trials_of(self, dataset: str) -> int:
-        return self.datasets[dataset].trials or self.trials
-
-    def space_of(self, dataset: str, model: str) -> Space:
-        """The shipped space of the model's name, unless it has its own, and what the sections add or `set`."""
-        of_model = self.models[model]
-        space: Space = dict(of_model.default_space)
-        for section in (self, self.datasets[dataset], of_model):
-            taken = {key for keys in (*section.set, *section.grid) for key in dotted_keys(keys)}
-            if section is of_model:
-                space = {key: values for key, values in space.items() if key not in taken}
-            assert not isinstance(section.space, str)
-            space |= {", ".join(dotted_keys(keys)): values for keys, values in (section.space or {}).items()}
-        return {} if of_model.space == {} else space
-
-    def widths_of(self, dataset: str, model: str) -> list[int]:
-        section = self.models[model]
-        return [
-            width * section.width_factor for width in section.widths or self.datasets[dataset].widths or self.widths
-        ]
-
 
 AnySection = TypeVar("AnySection", bound=Section)
 

@@ -14,7 +14,7 @@ from kanbench.reporting.manifest import Point, find_result, read_points
 from kanbench.study import worker
 from kanbench.study.folder import claim_study, holding, record_plan, with_stored_metric
 from kanbench.study.pools import Pool, open_pool
-from kanbench.study.spec import Sweep
+from kanbench.study.sections import Sweep
 
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 from kanbench import Diverged, UserError
 from kanbench.paths import write_text
 from kanbench.reporting.manifest import ERROR_FILE, Point, find_result
-from kanbench.study.spec import Sweep
+from kanbench.study.sections import Sweep
 
 DIED = "the worker process died, perhaps out of memory.\n"
 _one_at_a_time = threading.Lock()  # a Dask worker may have threads, and torch's generator is global

@@ -134,6 +134,8 @@ def _parse(items: Iterable[Options | str]) -> Parsed:
         if namespace.threads < 1:
             raise UserError("threads must be at least 1.")
         text = parser.dump(namespace, skip_unset=False, skip_validation=True)
+    # jsonargparse takes the text of a `Callable | str` option for a callable that it cannot name.
+    text = re.sub(r"Unable to serialize instance (\w+)$", r"\1", text, flags=re.MULTILINE)
     return Parsed(load_yaml(text), text, parser, namespace)
 
 

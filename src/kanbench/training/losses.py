@@ -37,12 +37,22 @@ def _arguments(loss: nn.Module, outputs: Tensor, target: Tensor) -> tuple[Tensor
     return outputs, target
 
 
+def _apply(loss: nn.Module, outputs: Tensor, target: Tensor) -> Tensor:
+    arguments = _arguments(loss, outputs, target)
+    try:
+        return loss(*arguments)
+    except (RuntimeError, TypeError) as error:
+        if not type(loss).__module__.startswith("torch."):  # the author of a loss wants its traceback
+            raise
+        raise UserError(f"{type(loss).__name__} does not suit this task: {error}") from error
+
+
 def _row_losses(loss: nn.Module, outputs: Tensor, target: Tensor) -> Tensor:
     reduction = getattr(loss, "reduction", None)
     if reduction is not None:
         loss.reduction = "none"  # type: ignore[assignment]
     try:
-        losses = loss(*_arguments(loss, outputs, target))
+        losses = _apply(loss, outputs, target)
     finally:
         if reduction is not None:
             loss.reduction = reduction
@@ -54,6 +64,6 @@ def _row_losses(loss: nn.Module, outputs: Tensor, target: Tensor) -> Tensor:
 def training_loss(loss: nn.Module | None, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
     """The batch's mean of `loss`, or of the standard loss, times the rows' weights."""
     if weights is None:
-        return standard_loss(outputs, target) if loss is None else loss(*_arguments(loss, outputs, target)).mean()
+        return standard_loss(outputs, target) if loss is None else _apply(loss, outputs, target).mean()
     losses = standard_loss(outputs, target, "none") if loss is None else _row_losses(loss, outputs, target)
     return torch.mean(losses * weights.view(-1))

@@ -19,6 +19,7 @@ _IRRELEVANT_WARNINGS = (
     "The `srun` command is available",
     r"(?s).*v5\.0\.0",  # jsonargparse announces changes in a release that kanbench does not accept,
     r"\s*By default only one JsonargparseDeprecationWarning",  # and then how it announces them
+    r"\s*Unable to serialize instance \w+\s*$",  # the config mends these
 )
 _CHATTER = re.compile(
     r".?\s*Tip:|[A-Z]PU available|Seed set to|LOCAL_RANK|`Trainer.fit` stopped|`Trainer\(|Restor(ing|ed)|Loaded model"

@@ -22,11 +22,11 @@ from kanbench.reporting.metrics import check_metrics
 from kanbench.reporting.predictions import Predictions, write_predictions
 from kanbench.reporting.results import write_result
 from kanbench.training import checkpoints, result, summary
-from kanbench.training.baselines import BaselineModel
+from kanbench.training.baseline_model import BaselineModel
 from kanbench.training.config import Config, Parsed, parse
 from kanbench.training.layers import Layer
 from kanbench.training.model import Evaluation, Model
-from kanbench.training.network import NetworkModel
+from kanbench.training.network_model import NetworkModel
 from kanbench.training.quiet import quiet
 from kanbench.training.threads import using_threads
 from kanbench.training.trainer import as_list, is_first_process

@@ -31,7 +31,9 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def _settings(config: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
     if config["baseline"]:
-        config = {key: value for key, value in config.items() if key not in ("model", "trainer")}
+        # TensorBoard shows the first few columns by name, and these should come after the data's and the model's.
+        others = {key: value for key, value in config.items() if key not in ("baseline", "trainer")}
+        config = others | {"model": {"options": config["baseline"].get("init_args")}}
     return dict(_flattened(config)) | dict(_flattened({key: result[key] for key in ("dataset", "model", "width")}))
 
 
@@ -70,7 +72,8 @@ def log_summary(
     if isinstance(logger, TensorBoardLogger):
         writer = logger.experiment
         # Lightning's own call also declares the columns, and TensorBoard would then show only the first run's.
-        writer.file_writer.add_summary(hparams_pb(settings))
+        # With an empty id, a row goes by its folder's name.
+        writer.file_writer.add_summary(hparams_pb(settings, trial_id=""))
         if classes:
             counts = confusion(test.answers, test.target)
             writer.add_text("confusion_matrix", _as_table(counts, classes))

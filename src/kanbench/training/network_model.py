@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import (
+    BatchSizeFinder,
     Checkpoint,
     ModelCheckpoint,
     ProgressBar,
@@ -85,6 +86,7 @@ class NetworkModel:
         self.module = module
         self.options = trainer_options
         self.callbacks: list[Callback] = as_list(trainer_options["callbacks"])
+        self.folder = Path(trainer_options["default_root_dir"] or ".")
         self.final: dict[str, Any] = {}  # the checkpoint that is scored
         self.fields: dict[str, Any] = {}
         self.scorer: Trainer | None = None
@@ -109,6 +111,7 @@ class NetworkModel:
         return make_trainer(options | {"callbacks": list(self.callbacks)})
 
     def fit(self, data: TableModule, folder: Path, checkpoint: Path | None) -> None:
+        self.folder = folder
         self.module.build_for(data.preprocessing())
         trainer = self._trainer(folder)
         with running(trainer):
@@ -125,14 +128,14 @@ class NetworkModel:
 
     def _scorer(self) -> Trainer:
         """One process scores every row, with the weights as they stand: no limit on batches, and no more averaging."""
-        left_out = (Checkpoint, ProgressBar, StochasticWeightAveraging, WeightAveraging)
+        left_out = (BatchSizeFinder, Checkpoint, ProgressBar, StochasticWeightAveraging, WeightAveraging)
         devices = self.options["devices"]
         scorer = make_trainer(
             {
                 **{key: self.options[key] for key in ("accelerator", "precision", "inference_mode", "logger")},
                 "devices": devices[:1] if isinstance(devices, list) else 1,
                 "callbacks": [callback for callback in self.callbacks if not isinstance(callback, left_out)],
-                "default_root_dir": os.devnull,  # so that Lightning finds no SLURM checkpoint to load
+                "default_root_dir": self.folder / "scoring",  # where Lightning finds no SLURM checkpoint to load
                 "enable_checkpointing": False,
                 "enable_progress_bar": False,
                 "enable_model_summary": False,
