@@ -97,6 +97,9 @@ def test_sweeps_and_reports(cli, refused, repo):
 
     cli("sweep", "one.yaml", "--out", "study", "--workers=1")
     refused("study.json", "sweep", "two.yaml", "--out", "study")
+    Path("elsewhere").mkdir()
+    Path("elsewhere/one.yaml").write_text(SWEEP.replace("breast_cancer", "spam"))
+    refused("study.json", "sweep", "elsewhere/one.yaml", "--out", "study")
     Path("0.yaml").write_text("mine")
     refused("0.yaml", "sweep", "one.yaml", "--out", "study", "--write-configs", ".")
     with holding(Path("study")), pytest.raises(SystemExit, match="another sweep is running"):

@@ -152,6 +152,18 @@ def test_a_folder_with_an_index(cli, tmp_path, capsys):
     }
 
 
+def test_an_index_may_be_a_spreadsheets_and_an_odd_cell_is_named(tmp_path):
+    (tmp_path / "index.csv").write_text(
+        "Name;Target;Task;Categorical columns\nt;kind;Classification;code\n", "utf-8-sig"
+    )
+    frame = pd.DataFrame(CELLS, columns=["size", "code", "kind"])
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(UserError, match=r"'size' is mostly numbers, but data row 1 has '\?'"):
+        Indexed(folder=str(tmp_path), entry="t").load()
+    frame.replace("?", "").to_csv(tmp_path / "t.csv", index=False)
+    assert Indexed(folder=str(tmp_path), entry="t").table.features.code.nunique() == 3
+
+
 def test_a_copy_of_a_tabarena_table(real_data):
     data = Indexed(folder=str(real_data("tabarena")), entry="anneal")
     assert data.table.features.shape == (898, 38) and len(data.prepared.split.test) == 300

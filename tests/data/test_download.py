@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -137,6 +138,5 @@ def test_a_python_without_certificates_can_download(server, tmp_path, monkeypatc
     monkeypatch.setattr(ucimlrepo.fetch, "API_BASE_URL", f"{server.url}/api")
     monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "certifi.pem"))
     monkeypatch.setattr("urllib.request._opener", None)
-    monkeypatch.setenv("SSL_CERT_FILE", "")  # so that the variable is put back afterwards
-    monkeypatch.delenv("SSL_CERT_FILE")
-    assert len(Tiny().table.target) == 60
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    assert len(Tiny().table.target) == 60 and "SSL_CERT_FILE" not in os.environ

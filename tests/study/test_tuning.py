@@ -90,6 +90,7 @@ def test_the_rivals_spaces_plan(name):
         ({"widths": [2, 4]}, "add to its budget"),
         ({"set": {"data.val_fraction": 0}}, "needs validation rows"),
         ({"trials": 1, "set": {"data.val_fraction": 0}, "grid": {"model.optimizer.lr": [0.1, 1]}}, "validation rows"),
+        ({"trials": None, "space": {"width": [4]}}, "needs a number of `trials`"),
         ({"metric": "mse"}, "no metric 'mse'"),
         ({"reference": "mlp"}, "not one of its models"),
     ],

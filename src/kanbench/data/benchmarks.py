@@ -87,10 +87,25 @@ class Indexed(_Benchmark):
             raise UserError(f"{folder} has no {self.entry}.csv.gz or {self.entry}.csv.")
         if about.rows not in (None, len(frame)):
             raise UserError(f"{self.entry} has {len(frame):,} rows, and its index says {about.rows:,}.")
+        as_text = [*about.categorical, *([about.target] if about.task == "classification" else [])]
+        _require_numbers(frame.drop(columns=as_text, errors="ignore"), self.entry)
         test_folds = _read_csv(folder / "splits", self.entry, int)
         if test_folds is not None and len(test_folds) != len(frame):
             raise UserError(f"{self.entry} has {len(frame):,} rows, and its splits have {len(test_folds):,}.")
         return Source(frame, about.target, about.task, None if test_folds is None else test_folds.to_numpy())
+
+
+def _require_numbers(frame: pd.DataFrame, table: str) -> None:
+    """One odd cell would otherwise make a category of a column of numbers."""
+    for name, cells in frame.select_dtypes(exclude=["number", "bool"]).items():
+        cells = cells.dropna().astype(str)
+        is_number = pd.to_numeric(cells.str.replace(",", "", regex=False), errors="coerce").notna()
+        odd = cells[pd.to_numeric(cells, errors="coerce").isna()]
+        if is_number.mean() > 0.5 and len(odd):
+            raise UserError(
+                f"{table}: column {name!r} is mostly numbers, but data row {odd.index[0] + 1} has {odd.iloc[0]!r}. "
+                "Write plain numbers and blanks, or list it under categorical_columns."
+            )
 
 
 def _read_csv(folder: Path, name: str, types: Any) -> pd.DataFrame | None:

@@ -1,11 +1,12 @@
 """The index.csv of a folder of tables."""
 
-import csv
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from kanbench import UserError
+from kanbench.data.files.options import ReadOptions
 
 
 @dataclass
@@ -17,15 +18,14 @@ class Entry:
 
 
 def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            reader = csv.DictReader(stream, restval="", skipinitialspace=True)
-            rows = [row for row in reader if any(row.values())]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    if absent := [name for name in needed if name not in (reader.fieldnames or ())]:
-        raise UserError(f"{path} must be comma-separated, with a header that has the column {absent[0]!r}.")
-    return [{name: cell.strip() for name, cell in row.items() if name} for row in rows]
+    """A small table as text, with names such as `categorical_columns` however its header spells them."""
+    from kanbench.data.files.cells import read_cells  # which a sweep with no index need not wait for
+
+    frame = read_cells(path, ReadOptions(), list(needed)).frame
+    frame = frame.rename(columns=lambda name: "_".join(re.findall("[a-z]+", name.lower())))
+    if absent := [name for name in needed if name not in frame]:
+        raise UserError(f"{path} has no column {absent[0]!r}.")
+    return frame.fillna("").astype(str).to_dict("records")
 
 
 def read_index(folder: Path) -> dict[str, Entry]:
@@ -35,8 +35,11 @@ def read_index(folder: Path) -> dict[str, Entry]:
         name, task, rows = row["name"], row["task"].lower(), row.get("rows", "")
         if task not in ("classification", "regression"):
             raise UserError(f"{path}: the task of {name!r} must be classification or regression, not {task!r}.")
-        if name in entries or not (rows.isdecimal() or not rows):
-            raise UserError(f"{path}: {name!r} is listed twice, or its `rows` is not a whole number.")
-        categorical = [column for column in row.get("categorical_columns", "").split("|") if column]
-        entries[name] = Entry(row["target"], task, categorical, int(rows) if rows else None)  # type: ignore[arg-type]
+        if name in entries:
+            raise UserError(f"{path} lists {name!r} twice.")
+        if not re.fullmatch(r"\d*(\.0)?", rows):
+            raise UserError(f"{path}: the rows of {name!r} must be a whole number in digits, not {rows!r}.")
+        categorical = [column.strip() for column in row.get("categorical_columns", "").split("|") if column]
+        count = int(float(rows)) if rows else None
+        entries[name] = Entry(row["target"], task, categorical, count)  # type: ignore[arg-type]
     return entries

@@ -3,8 +3,9 @@
 import os
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -81,14 +82,25 @@ def within_time(fetch: Callable[[], Any], name: str) -> Any:
     raise TimeoutError(f"not finished after {timeout} s; KANBENCH_TIMEOUT sets the limit")
 
 
+@contextmanager
+def _certifis_certificates() -> Iterator[None]:
+    """ucimlrepo gives them to its first request only, and some Pythons have no others."""
+    is_set = "SSL_CERT_FILE" in os.environ
+    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
+    try:
+        yield
+    finally:
+        if not is_set:
+            del os.environ["SSL_CERT_FILE"]
+
+
 def download(name: str, uci_id: int, rows: int | None, arrange: Callable[[pd.DataFrame, Any], pd.DataFrame]) -> Path:
     """Store `arrange(table, ucimlrepo's variables)` as `<name>.csv.gz`, if it has the expected rows."""
     from ucimlrepo import fetch_ucirepo
 
-    # ucimlrepo gives certifi's certificates to its first request only, and some Pythons have no others.
-    os.environ.setdefault("SSL_CERT_FILE", certifi.where())
     try:
-        fetched = within_time(lambda: fetch_ucirepo(id=uci_id), name)
+        with _certifis_certificates():
+            fetched = within_time(lambda: fetch_ucirepo(id=uci_id), name)
         frame = fetched.data.original
         if not isinstance(frame.index, pd.RangeIndex):  # a short header turns the first columns into an index
             frame = frame.reset_index()

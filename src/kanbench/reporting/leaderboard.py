@@ -74,9 +74,9 @@ def elo(wins: np.ndarray, anchor: int) -> np.ndarray:
     return ANCHOR + 400 / np.log(10) * (strength - strength[anchor])
 
 
-def headline_method(study: Study, rows: pd.DataFrame) -> str:
-    own = rows[(rows.model == study.reference) & rows.regime.isin(["tuned", ""])]
-    return own.method.iloc[0]
+def headline_method(study: Study) -> str:
+    is_tuned = study.runs.trial[study.runs.model == study.reference].notna().any()
+    return method_name(str(study.reference), "tuned" if is_tuned else "")
 
 
 def leaderboard(study: Study) -> pd.DataFrame:
@@ -87,7 +87,7 @@ def leaderboard(study: Study) -> pd.DataFrame:
         return pd.DataFrame()
     means = errors.groupby("dataset", sort=False).mean()
     wins = _wins(errors)
-    anchor = errors.columns.get_loc(headline_method(study, rows))
+    anchor = errors.columns.get_loc(headline_method(study))
     draws = np.random.default_rng(0).integers(len(wins), size=(RESAMPLES, len(wins)))
     low, high = np.quantile([elo(wins[draw].sum(0), anchor) for draw in draws], [0.025, 0.975], axis=0)
     costs = rows.pivot(index=["dataset", *SPLIT], columns="method", values="cpu_seconds").loc[errors.index]

@@ -89,6 +89,7 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
         sections = {
             "board": tables.standings(board) if len(board) else None,
             "ranked_datasets": board.datasets.iloc[0] if len(board) else 0,
+            "anchor": leaderboard.headline_method(study),
             "scores": scores,
             "marks": marks,
             "tuning": tables.tuning_table(study) if study.is_tuned else None,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from kanbench.reporting import leaderboard, statistics
 from kanbench.reporting.page import GREY, model_colours, style
@@ -45,9 +45,10 @@ def error_ratios(study: Study, rivals: list[str] | None = None) -> Figure:
         axes.set_yticks(range(len(labels)), labels)
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.grid(axis="x", alpha=0.2)
-        axes.set_xlabel(
+        figure.supxlabel(
             f"{study.reference}'s test error over its rival's: {study.reference} is better to the left of 1\n"
-            "A filled point is a difference that survives Holm's correction"
+            "A filled point is a difference that survives Holm's correction",
+            fontsize="medium",
         )
         figure.legend(loc="outside upper center", ncols=len(rivals))
     return figure
@@ -103,6 +104,7 @@ def error_by_time(study: Study, board: pd.DataFrame) -> Figure:
                 handles.append(Line2D([], [], color=GREY, marker=MARKERS[regime], linestyle="", label=regime))
         axes.set(xscale="log", xlabel="CPU seconds for one split of every data set", ylabel=EXCESS)
         axes.set_ylim(bottom=0)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         figure.legend(handles=handles, loc="outside right upper")
     return figure

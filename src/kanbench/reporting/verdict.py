@@ -32,7 +32,9 @@ def figure(value: float, metric: Metric, sign: str = "") -> str:
     """A share in per cent, and any other score in its own units."""
     if not np.isfinite(value):
         return ""
-    return f"{100 * value:{sign}.2f}" if metric.in_per_cent else f"{value:{sign},.{4 if abs(value) < 1e3 else 7}g}"
+    if metric.in_per_cent:
+        return f"{100 * value:{sign}.2f}"
+    return f"{value:{sign}.4g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
 
 
 def _gap(metric: Metric, value: float) -> str:
@@ -93,7 +95,7 @@ def _best_model(study: Study, dataset: str) -> str:
     score = figure(table["mean"].iloc[0], metric)
     described = f"{score}% {metric.label}" if metric.in_per_cent else f"{metric.label} {score}"
     text = f"{_name(table.index[0])} comes first, with {described}"
-    close = table.index[table.p >= statistics.ALPHA]
+    close = table.index[table.p >= statistics.ALPHA].drop("trivial", errors="ignore")  # which has its own sentence
     return text + (f", but with no detectable difference from {_listed(map(_name, close))}" if len(close) else "")
 
 

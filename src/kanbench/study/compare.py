@@ -99,6 +99,7 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, m
         read_sweep(CONFIGS / "sweeps" / "strong.yaml"),
         title=f"KAN, MLP or trees for {path.name}?",
         metric=metric,
+        source=None,
         notes=table.notes,
         datasets={_name(path): dataset},
         job=f"comparing models of {table.target_name!r} in {outputs.seen_from(out, path)}{sheet}",

@@ -15,12 +15,22 @@ from kanbench.reporting.files import claim_report
 from kanbench.reporting.manifest import ERROR_FILE, Point
 from kanbench.study.sections import Sweep
 
+SOURCE = Path(outputs.RECEIPTS, "source")
+
 
 def _is_this_study(about: dict, sweep: Sweep) -> bool:
     if "job" in about:
         return about["job"] == sweep.job
     # Format 1 did not record the job. The first note of a comparison names its target.
     return about.get("title") == sweep.title and about.get("notes", [])[:1] == sweep.notes[:1]
+
+
+def _namesake(sweep: Sweep, out: Path) -> Path | None:
+    """Another sweep file, if the study came from it. One that has been moved or copied is still the same sweep."""
+    if sweep.source is None or not (out / SOURCE).is_file():
+        return None
+    earlier = Path((out / SOURCE).read_text("utf-8"))
+    return earlier if earlier.is_file() and earlier.read_bytes() != sweep.source.read_bytes() else None
 
 
 def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
@@ -35,6 +45,8 @@ def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
     if not outputs.has_receipt(out / "study.json") and _is_this_study(about, sweep):
         outputs.recognise(sweep.job, *files)
     outputs.claim(sweep.job, *files)
+    if namesake := _namesake(sweep, out):
+        raise UserError(f"{files[0]} is that of {namesake}, so kanbench will not overwrite it. Choose another --out.")
     claim_report(out, about.get("title", ""), with_results=True)
 
 
@@ -69,6 +81,8 @@ def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) 
         about["began_in_format"] = 1
     (out / "runs").mkdir(exist_ok=True)
     manifest.write_manifest(out, about, points, load)
+    if sweep.source:
+        write_text(out / SOURCE, str(sweep.source))
     if sweep.printed:
         with outputs.writing(out / "printed.csv", sweep.job) as partial:
             shutil.copyfile(sweep.printed, partial)

@@ -164,9 +164,8 @@ class _Planner:
 
     def _trials(self, model: str, default: Config) -> list[_Candidate]:
         """Empty for a model that is not tuned."""
-        space = self._space(model)
         count = self.sweep.trials_of(self.dataset)
-        if count == 1 or not space:
+        if count == 1 or not (space := self._space(model)):
             return []
         if repeats := list(filter(is_repeat, space)):
             raise UserError(f"{repeats[0]} cannot be tuned. Put it in the grid.")

@@ -1,6 +1,7 @@
 """The sections of a sweep, and the layers of config that they give each point."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from kanbench.study.settings import dotted_keys
@@ -47,13 +48,14 @@ class Sweep(Section):
     title: str = "KAN or MLP?"
     metric: str | None = None
     reference: str | None = None
-    trials: int = 1
+    trials: int | None = None
     trial_seed: int = 0
     choose_on: Literal["val", "test"] = "val"
     printed: str | None = None  # a CSV of published figures to show beside ours
     notes: list[str] = field(default_factory=list)
     datasets: dict[str, DatasetSection] = field(default_factory=dict)
     models: dict[str, ModelSection] = field(default_factory=dict)
+    source: Path | None = field(default=None, metadata={"in_file": False})
     job: str = field(default="a sweep", metadata={"in_file": False})  # see kanbench.outputs
 
     def layers(self, dataset: str, model: str) -> list[Any]:
@@ -81,7 +83,7 @@ class Sweep(Section):
         return grid
 
     def trials_of(self, dataset: str) -> int:
-        return self.datasets[dataset].trials or self.trials
+        return self.datasets[dataset].trials or self.trials or 1
 
     def space_of(self, dataset: str, model: str) -> Space:
         """The shipped space of the model's name, unless it has its own, and the keys that wider sections add."""

@@ -163,6 +163,8 @@ def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     for section in (sweep, *wanted.values(), *sweep.models.values()):
         section.configs = [str(find_config(name, path.parent).resolve()) for name in section.configs]
         section.space = section.space and _read_space(section.space, path)
+        if section.space and not (sweep.trials or any(dataset.trials for dataset in sweep.datasets.values())):
+            raise UserError(f"{path} has a `space`, so it needs a number of `trials`.")
     if sweep.reference not in (None, *sweep.models):
         raise UserError(f"{path}: the reference {sweep.reference!r} is not one of its models.")
     for name, dataset in wanted.items():
@@ -173,4 +175,4 @@ def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     if not kernels_switched_on():  # a cluster's workers do not share this environment
         sweep.set["kernels"] = False
     printed = sweep.printed and str(find_config(sweep.printed, path.parent))
-    return replace(sweep, datasets=wanted, printed=printed, job=f"the sweep {path.name}")
+    return replace(sweep, datasets=wanted, printed=printed, source=path.resolve(), job=f"the sweep {path.name}")

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -124,7 +123,7 @@ def _parse(items: Iterable[Options | str]) -> Parsed:
         items = list(items)
         named = [item.module_path for item in items if isinstance(item, Options) and item.module_path]
         parser = _parser(_module_class(named[-1] if named else None))
-        if len(items) == 1 and isinstance(items[0], Options) and items[0].folder == Path():
+        if len(items) == 1 and isinstance(items[0], Options) and items[0].folder is None:
             namespace = parser.parse_object(items[0].values)  # twice as quick, which a sweep's small runs feel
         else:
             namespace = parser.parse_args([item if isinstance(item, str) else item.as_argument() for item in items])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import yaml
 from jsonargparse import ActionConfigFile, get_loader
 
 from kanbench import UserError
-from kanbench.paths import find_config
+from kanbench.paths import CONFIGS, find_config
 
 Layer = str | Path | Mapping[str, Any]  # a config file, a shipped config's name, or options
 
@@ -25,7 +25,7 @@ class Options:
     """A config file's content, and the folder that its relative paths start from."""
 
     values: dict[str, Any]
-    folder: Path = Path()
+    folder: Path | None = None
 
     def __post_init__(self) -> None:
         # A complete config has the model's options beside its class_path.
@@ -45,7 +45,7 @@ class Options:
     def as_argument(self) -> str:
         # Every string is quoted, so that none is read back as a number.
         text = yaml.safe_dump(self.values, default_style='"', default_flow_style=True, sort_keys=False)
-        return f"--config={json.dumps([str(self.folder), text])}"
+        return f"--config={json.dumps([self.folder and str(self.folder), text])}"
 
 
 def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class ApplyOptions(ActionConfigFile):
         folder, text = json.loads(value)
         earlier = _as_list(config["trainer.callbacks"])
         config["trainer.callbacks"] = []
-        with chdir(folder):
+        with chdir(folder) if folder else nullcontext():
             super().__call__(parser, config, text)
         if config["trainer.callbacks"] is not None:
             added = _as_list(config["trainer.callbacks"])
@@ -85,7 +85,8 @@ def read_file(name: str | Path) -> Options:
         raise UserError(f"problems parsing config {path}: {' '.join(str(error).split())}") from error
     if not isinstance(values, dict):
         raise UserError(f"the config {path} must be a mapping of options.")
-    return Options(values, path.parent)
+    # The current folder is the whole process's, and shipped configs have no paths that need it changed.
+    return Options(values, None if path.is_relative_to(CONFIGS) else path.parent)
 
 
 def from_command_line(args: Sequence[str]) -> Iterator[Options | str]:
