@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-ranges benchmark
+.PHONY: demo test test-ranges benchmark figures
 
 demo: .venv/.installed
 	$(BIN)/kanbench sweep configs/sweeps/quick.yaml
@@ -21,6 +21,10 @@ test-ranges: $(BIN)/pip
 		$(BIN)/uv pip install --python .venv/$$end --resolution $$end --editable '.[dask,onnx,openml,rivals,dev]' && \
 		.venv/$$end/bin/pytest -n 2 || exit 1; \
 	done
+
+# The notebooks' outputs and the README's figure, from the studies in results/.
+figures: .venv/.installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" TQDM_DISABLE=1 $(BIN)/python docs/figures.py
 
 # The peers' KANs need only torch and scikit-learn, not the rest of what their packages ask for.
 benchmark: .venv/.installed

@@ -1,6 +1,7 @@
 # kanbench sweep configs/sweeps/strong.yaml
-# One recipe for every table, against gradient boosting. `compare` runs this sweep on your file.
+# One recipe for every table, against gradient boosting. `compare` runs it on your file, by its own metric.
 title: The strong recipe
+metric: accuracy
 configs: [recipes/strong.yaml]
 grid:
   data.fold: [0, 1, 2, 3, 4]

@@ -215,6 +215,12 @@ def test_the_narrowest_section_wins(tmp_path):
     assert (found["kan"][0]["trainer"]["max_epochs"], found["kan"][0]["threads"]) == (3, 2)
 
 
+def test_a_grid_of_classes_keeps_a_grid_of_their_options(tmp_path):
+    grid = {"model.optimizer.lr": [0.1, 0.2], "model.optimizer": ["torch.optim.SGD", "torch.optim.Adam"]}
+    found = [config["model"]["optimizer"] for config in planned(tmp_path, grid=grid, models=["kan"])["kan"]]
+    assert len({(optimizer["class_path"], optimizer["init_args"]["lr"]) for optimizer in found}) == 4
+
+
 def test_a_grid_of_callbacks_keeps_the_recipes(tmp_path):
     grid = {"trainer.callbacks": [[], [{"class_path": "EMAWeightAveraging"}]]}
     found = planned(tmp_path, configs=["recipes/strong"], grid=grid, models=["kan"])["kan"]

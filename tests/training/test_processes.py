@@ -22,6 +22,7 @@ LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platf
 def test_two_processes_train_one_run(command, tmp_path, strategy):
     args = ["fit", "-c", "breast_cancer", "-c", "recipes/strong", "--data.fold=4", "--data.min_batches=8"]
     args += ["--trainer.max_epochs=5", "--trainer.devices=2", f"--trainer.strategy={strategy}"]
+    args += ["--trainer.callbacks=LearningRateMonitor"]
     done = subprocess.run([*command, *args], cwd=tmp_path, env=os.environ | LOOPBACK, timeout=200, capture_output=True)
     assert done.returncode == 0 and done.stdout.count(b"Saved in") == 1, done.stderr.decode()
     (folder,) = (tmp_path / "lightning_logs").iterdir()

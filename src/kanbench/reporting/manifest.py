@@ -48,7 +48,7 @@ def find_result(folder: Path) -> tuple[Path, dict[str, Any]] | None:
 
 def has_runs(folder: Path) -> bool:
     """False for a published study, whose results.csv is all that is left of its runs."""
-    return (folder / "points.json").exists() and (folder / "runs").exists()
+    return (folder / "points.json").exists() and any(folder.glob("runs/*/*"))
 
 
 def _read(path: Path, kind: type) -> Any:

@@ -79,7 +79,6 @@ def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) 
     about["own_metrics"] = {name: spec for point in points for name, spec in point.metrics.items()}
     if _began_in_format_1(out):
         about["began_in_format"] = 1
-    (out / "runs").mkdir(exist_ok=True)
     manifest.write_manifest(out, about, points, load)
     if sweep.source:
         write_text(out / SOURCE, str(sweep.source))

@@ -41,10 +41,11 @@ def look_up(config: dict[str, Any], key: str, default: Any = _REQUIRED) -> Any:
 def applied(config: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """A copy of a complete config, with values that the parser has already checked."""
     config = copy.deepcopy(config)
-    for keys, value in settings.items():
-        for key in dotted_keys(keys):
-            parent, _, name = key.rpartition(".")
-            _options(look_up(config, parent) if parent else config, name)[name] = copy.deepcopy(value)
+    values = {key: value for keys, value in settings.items() for key in dotted_keys(keys)}
+    for key in sorted(values):  # a class before its options, which it would otherwise replace
+        parent, _, name = key.rpartition(".")
+        look_up(config, key)  # a class that has just been set may lack it
+        _options(look_up(config, parent) if parent else config, name)[name] = copy.deepcopy(values[key])
     return config
 
 

@@ -51,7 +51,7 @@ def _execute(todo: list[Point], total: int, out: Path, pool: Pool) -> None:
     ended = pool.run(partial(worker.run, point, out, attempt) for points in by_inputs.values() for point in points)
     work = sum(point.rows + RUN_OVERHEAD_ROWS for point in todo)
     layout = "{desc} |{bar}| {elapsed} gone, {remaining} left"
-    with tqdm(total=work, bar_format=layout, smoothing=0.02, mininterval=1, disable=not todo) as bar:
+    with tqdm(total=work, bar_format=layout, smoothing=0.02, mininterval=1) as bar:
         for done, point in enumerate(ended, start=total - len(todo) + 1):
             bar.set_description_str(f"{done}/{total} runs", refresh=False)
             bar.update(point.rows + RUN_OVERHEAD_ROWS)
@@ -76,7 +76,8 @@ def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: st
             todo = [point for point in runnable if find_result(out / point.folder) is None]
             print(_reuse_text(points, len(runnable) - len(todo), out), flush=True)
             record_plan(sweep, points, out, pool.load if todo else None)
-            _execute(todo, len(points), out, pool)
+            if todo:
+                _execute(todo, len(points), out, pool)
     _print_plain_runs(todo, out)
 
 

@@ -53,7 +53,9 @@ def fit(*layers: Layer | Parsed, data: TableModule | None = None) -> Path | None
 
         if parts.trainer.fast_dev_run or not is_first_process(parts.trainer.as_dict()):
             with tempfile.TemporaryDirectory() as scratch:
-                _model(config, parts, loggers=[]).fit(data, Path(scratch), checkpoint)
+                # Some callbacks insist on a logger.
+                loggers: list[Logger] = [] if parts.trainer.logger is False else [TensorBoardLogger(scratch)]
+                _model(config, parts, loggers).fit(data, Path(scratch), checkpoint)
             return None
 
         folder, loggers = _new_folder(parts.trainer)
