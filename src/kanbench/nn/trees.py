@@ -43,7 +43,7 @@ class Trees(nn.Module):
                 code = torch.where(value.isnan(), 0, value).clamp(0, CODES - 1).long()
                 left = (left & (split_set == 0)) | self.left_codes.flatten()[split_set * CODES + code]
             left = (left & ~value.isnan()) | (value.isnan() & self.missing_left[node])
-            node = torch.where(left, self.branches[:, 0][node], self.branches[:, 1][node])
+            node = torch.where(left, self.branches[:, 0][node], self.branches[:, 1][node]).long()
         return node
 
     def forward(self, x: Tensor) -> Tensor:

@@ -21,8 +21,9 @@ def _joined(trees: list[Arrays], depth: int, left_codes: list[np.ndarray]) -> Ar
         own = np.arange(len(tree["value"]))[:, None]
         is_leaf = tree.pop("is_leaf")
         tree["branches"] = root + np.where(is_leaf[:, None], own, tree["branches"])
-        tree["feature"] = np.where(is_leaf, 0, tree["feature"]).astype(np.int32)
+        tree["feature"] = np.where(is_leaf, 0, tree["feature"])
     arrays = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
+    arrays |= {name: arrays[name].astype(np.int32) for name in ("feature", "split_set", "branches")}  # to save disk
     arrays |= {"roots": roots, "depth": np.array(depth), "left_codes": np.array([np.zeros(CODES, bool), *left_codes])}
     return {f"trees.{name}": values for name, values in arrays.items()}
 
