@@ -39,7 +39,8 @@ def error_ratios(study: Study, rivals: list[str] | None = None) -> Figure:
         low, high = axes.get_xlim()
         ticks = (0.1, 0.2, 0.5, 1, 2, 5, 10) if high / low > 5 else MaxNLocator(6).tick_values(low, high)
         ticks = [tick for tick in ticks if low <= tick <= high]
-        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        ends = {1 / FARTHEST_RATIO: "≤ ", FARTHEST_RATIO: "≥ "}  # farther ratios are drawn there
+        axes.set_xticks(ticks, [f"{ends.get(tick, '')}{tick:g}" for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         labels = [f"{dataset} ({study.metrics[dataset].label})" for dataset in study.datasets]
         axes.set_yticks(range(len(labels)), labels)
