@@ -59,6 +59,25 @@ def test_a_run_that_is_cut_short_says_so(command, tmp_path, sent, word):
     assert process.returncode == 128 + sent and not any(tmp_path.glob("**/result.json"))
 
 
+def test_an_interrupt_ends_a_run_whose_shutdown_hangs(own_code, tmp_path):
+    own_code(
+        "stuck",
+        """
+        import signal, time, lightning
+        class Stuck(lightning.Callback):
+            def on_train_start(self, *_):
+                signal.raise_signal(signal.SIGINT)
+            def on_exception(self, *_):
+                time.sleep(50)
+        """,
+    )
+    script = "import signal, kanbench.cli as c; signal.signal(2, signal.default_int_handler)\n"
+    script += "c.SHUTDOWN_SECONDS = 1; c.main()"
+    args = ["fit", "-c", "spam", "--trainer.callbacks=stuck.Stuck"]
+    done = subprocess.run([sys.executable, "-c", script, *args], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 130 and "did not shut down in time" in done.stderr
+
+
 def test_a_locale_that_is_not_utf_8(command, repo, tmp_path):
     shutil.copy(repo / "tests/stored/e2f9382/rows.csv", tmp_path)
     (tmp_path / "mine.yaml").write_text("data: {init_args: {path: rows.csv, target: Δt}}", "utf-8")
