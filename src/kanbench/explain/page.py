@@ -12,12 +12,10 @@ from kanbench.explain.formula import find_formula
 from kanbench.explain.grids import outside_grid
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.pruning import count_edges
-from kanbench.reporting.files import is_our_page
+from kanbench.reporting.files import EXPLANATIONS, is_our_page
 from kanbench.reporting.page import embedded, render
 from kanbench.reporting.tables import HEADINGS
 from kanbench.training.saved import Run, load_run
-
-FILES = ("explain.html", "formula.txt", "formula.tex")
 
 
 def _findings(inspection: Inspection) -> list[str]:
@@ -50,7 +48,7 @@ def explain(
     folder = Path(out or run.folder)
     inspection = Inspection(run, data)
     title = f"What the KAN learned on {inspection.data.dataset}"
-    page, *formula_files = (folder / name for name in FILES)
+    page, *formula_files = (folder / name for name in EXPLANATIONS)
     job = f"explaining {outputs.seen_from(folder, run.folder)}"
     if not outputs.has_receipt(page) and is_our_page(page, title):
         outputs.recognise(job, page, *formula_files)

@@ -1,4 +1,4 @@
-"""Which files a report writes, and how a page of kanbench's is known without its receipt."""
+"""Which files a report and `explain` write, and how a page of kanbench's is known without its receipt."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from markupsafe import escape
 from kanbench import outputs
 
 JOB = "the report on this folder's study"
+EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
 RESULTS = ("results.csv", "blends.csv")
 DERIVED = (
     *("table2.csv", "table2.tex", "scores.tex", "leaderboard.csv"),

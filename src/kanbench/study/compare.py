@@ -15,6 +15,7 @@ from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
 from kanbench.paths import CONFIGS
+from kanbench.reporting.files import EXPLANATIONS
 from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.predictions import PREDICTIONS_FILE
 from kanbench.reporting.study import load_study
@@ -27,7 +28,6 @@ FEWEST_ROWS = 20
 GIVEAWAY = 0.95  # the share of the trivial model's error that one column removes
 PROBE_ROWS = 10_000
 BEST_FILES = ("config.yaml", "checkpoints/final.ckpt", PREDICTIONS_FILE, "result.json")
-EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
 
 
 def _error_removed(column: pd.Series, target: np.ndarray, classify: bool) -> float:

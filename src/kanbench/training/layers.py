@@ -12,6 +12,7 @@ from jsonargparse import ActionConfigFile, get_loader
 
 from kanbench import UserError
 from kanbench.paths import CONFIGS, find_config
+from kanbench.training.trainer import as_list
 
 Layer = str | Path | Mapping[str, Any]  # a config file, a shipped config's name, or options
 
@@ -62,19 +63,15 @@ class ApplyOptions(ActionConfigFile):
 
     def __call__(self, parser: Any, config: Any, value: Any, option_string: Any = None) -> None:
         folder, text = json.loads(value)
-        earlier = _as_list(config["trainer.callbacks"])
+        earlier = as_list(config["trainer.callbacks"])
         config["trainer.callbacks"] = []
         with chdir(folder) if folder else nullcontext():
             super().__call__(parser, config, text)
         if config["trainer.callbacks"] is not None:
-            added = _as_list(config["trainer.callbacks"])
+            added = as_list(config["trainer.callbacks"])
             classes = {callback.class_path for callback in added}
             kept = [callback for callback in earlier if callback.class_path not in classes]
             config["trainer.callbacks"] = kept + added or None
-
-
-def _as_list(callbacks: Any) -> list[Any]:
-    return callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []
 
 
 def read_file(name: str | Path) -> Options:
