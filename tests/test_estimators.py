@@ -13,7 +13,7 @@ from kanbench import estimators
 from kanbench.estimators import KANClassifier, KANRegressor
 
 
-@parametrize_with_checks([KANClassifier((6,), epochs=4), KANRegressor((6,), epochs=4)])
+@parametrize_with_checks([KANClassifier((6,), members=2, epochs=6), KANRegressor((6,), members=2, epochs=6)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -47,11 +47,11 @@ def test_fitting_leaves_no_trace(frame, tmp_path, monkeypatch, capfd, seed):
 
 def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
     rows = frame[["age", "plan"]]
-    edited = estimators.RECIPE.read_text().replace("scaling: quantile", "scaling: standard")
-    (tmp_path / "recipe.yaml").write_text(edited.replace("hidden: [32]", "hidden: [32]\n  backbone: {degree: 2}"))
+    edited = estimators.RECIPE.read_text().replace("scaling: both", "scaling: standard")
+    (tmp_path / "recipe.yaml").write_text(edited.replace("gate: 0.6", "gate: 0.6, degree: 2"))
     monkeypatch.setattr(estimators, "RECIPE", tmp_path / "recipe.yaml")
     predictor = KANRegressor(epochs=1).fit(rows, frame.spend).predictor_
-    assert predictor.network.layers[0].degree == 2 and not predictor.encoder.knots.numel()
+    assert predictor.network.member(0).layers[2].degree == 2 and not predictor.encoder.knots.numel()
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,16 @@ def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
 def test_a_bad_option_is_named(frame, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         KANRegressor(**options).fit(frame[["age"]], frame.spend)
+
+
+def test_weights_decide_between_rows_that_disagree():
+    generator = np.random.default_rng(0)
+    x, is_high = generator.normal(size=(600, 2)), generator.random(600) < 0.2
+    options = {"hidden": (4,), "members": 2, "epochs": 12}
+    weights = np.where(is_high, 12.0, 1.0)
+    expected = np.average(is_high, weights=weights)
+    assert KANRegressor(**options).fit(x, is_high, weights).predict(x).mean() == pytest.approx(expected, abs=0.08)
+    labels = np.where(is_high, "high", "low")
+    for class_weight, share in ((None, is_high.mean()), ("balanced", 0.5), ({"high": 12}, expected)):
+        chances = KANClassifier(class_weight=class_weight, **options).fit(x, labels).predict_proba(x)
+        assert chances[:, 0].mean() == pytest.approx(share, abs=0.08)

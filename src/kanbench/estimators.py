@@ -1,6 +1,6 @@
-"""The KAN as a scikit-learn estimator, trained by the recipe in configs/recipes/strong.yaml."""
+"""The KAN as a scikit-learn estimator, trained by the recipe in configs/recipes/bagged.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import pandas as pd
 import yaml
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -27,7 +28,7 @@ from kanbench.training.in_memory import RECIPE_KEYS, fit_in_memory, one_at_a_tim
 from kanbench.training.saved import Predictor
 from kanbench.training.trainer import as_list
 
-RECIPE = CONFIGS / "recipes" / "strong.yaml"
+RECIPE = CONFIGS / "recipes" / "bagged.yaml"
 _RECIPE = yaml.safe_load(RECIPE.read_bytes())
 _OPTIMIZER = _RECIPE["model"]["optimizer"]["init_args"]
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -61,6 +62,16 @@ def _column(name: str, values: pd.Series, schema: Schema | None) -> pd.Series:
     return numbers
 
 
+def _weighted(table: Table, weights: np.ndarray | None) -> Table:
+    """Without the rows of weight zero. On a small table, a weight of 2 is exactly the same as the row twice."""
+    if weights is not None:
+        table = replace(table, weights=weights).take(np.flatnonzero(weights))
+    _, first, which = np.unique(table.row_hashes, return_index=True, return_inverse=True)
+    if len(first) >= FEWEST_ROWS_TO_VALIDATE:
+        return table
+    return replace(table.take(first), weights=np.bincount(which, table.weights).astype(float))
+
+
 def _joined(recipes: list[Any], own: list[Any]) -> list[Any]:
     """As in a config, a callback replaces the recipe's only if it is of the same class."""
     return [callback for callback in recipes if type(callback) not in map(type, own)] + own
@@ -72,10 +83,11 @@ class _KANEstimator(BaseEstimator):
     Args:
         hidden: The hidden widths. An empty tuple gives an additive model.
         grid_size: Intervals in each spline.
-        epochs: The length of the cosine schedule.
-        learning_rate: AdamW's, at the start.
-        weight_decay: AdamW's.
-        validation_fraction: Rows held out to choose the best epoch. Tables under 80 distinct rows hold out none.
+        members: Networks in the bag. Each holds out its own fold of the rows to choose its best epoch.
+        epochs: The length of the cosine schedule. Training stops sooner once the held-out loss no longer falls.
+        learning_rate: Muon's, at its highest.
+        weight_decay: Muon's.
+        validation_fraction: What a single member holds out. With 0, or under 80 distinct rows, none holds out any.
         random_state: Seeds the weights, the batches and the validation rows.
         trainer_options: Further arguments for Lightning's Trainer, such as `accelerator` or `callbacks`.
     """
@@ -84,7 +96,8 @@ class _KANEstimator(BaseEstimator):
         self,
         hidden: tuple[int, ...] = tuple(_RECIPE["model"]["hidden"]),
         *,
-        grid_size: int = 5,
+        grid_size: int = _RECIPE["model"]["backbone"]["init_args"]["grid_size"],
+        members: int = _RECIPE["data"]["init_args"]["members"],
         epochs: int = _RECIPE["trainer"]["max_epochs"],
         learning_rate: float = _OPTIMIZER["lr"],
         weight_decay: float = _OPTIMIZER["weight_decay"],
@@ -94,6 +107,7 @@ class _KANEstimator(BaseEstimator):
     ) -> None:
         self.hidden = hidden
         self.grid_size = grid_size
+        self.members = members
         self.epochs = epochs
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
@@ -125,6 +139,7 @@ class _KANEstimator(BaseEstimator):
         for width in column_or_1d(self.hidden).tolist():
             check_scalar(width, "hidden", Integral, min_val=1)
         check_scalar(self.grid_size, "grid_size", Integral, min_val=1)
+        check_scalar(self.members, "members", Integral, min_val=1)
         check_scalar(self.epochs, "epochs", Integral, min_val=1)
         check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
         check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
@@ -132,8 +147,9 @@ class _KANEstimator(BaseEstimator):
 
     def _options(self, seed: int) -> dict[str, Any]:
         """What this estimator changes in the recipe."""
+        rows = {"members": self.members, "val_fraction": self.validation_fraction, "split_seed": seed}
         return {
-            "data": {"init_args": {"val_fraction": self.validation_fraction, "split_seed": seed}},
+            "data": {"init_args": rows},
             "model": {
                 "hidden": list(self.hidden),
                 "backbone": {"init_args": {"grid_size": self.grid_size}},
@@ -142,7 +158,17 @@ class _KANEstimator(BaseEstimator):
             "trainer": {"max_epochs": self.epochs},
         }
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def _weights(self, target: np.ndarray, sample_weight: Any) -> np.ndarray | None:
+        if sample_weight is None:
+            return None
+        weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+        if weights.shape != target.shape:
+            raise ValueError(f"sample_weight has shape {weights.shape}, but there are {len(target)} rows.")
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("sample_weight cannot be negative, or all zero.")
+        return weights
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_options()
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -153,6 +179,7 @@ class _KANEstimator(BaseEstimator):
         seed = int(generator.randint(2**31))
         task = "classification" if is_classifier(self) else "regression"
         table = Table.build(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
+        table = _weighted(table, self._weights(target, sample_weight))
         with one_at_a_time:
             parts = parse({"data": AllRows}, RECIPE, self._options(seed)).build()
         data = parts.data.with_table(table)
@@ -168,8 +195,57 @@ class _KANEstimator(BaseEstimator):
         return self.predictor_.predict(self._features(X, reset=False))
 
 
+_DEFAULT = _KANEstimator()
+
+
 class KANClassifier(ClassifierMixin, _KANEstimator):
-    __doc__ = f"A Kolmogorov-Arnold network for classification.\n\n    {_KANEstimator.__doc__}"
+    __doc__ = f"""A bag of Kolmogorov-Arnold networks for classification.
+
+    {_KANEstimator.__doc__}    class_weight: `balanced`, or a weight for each label.
+    """
+
+    def __init__(
+        self,
+        hidden: tuple[int, ...] = _DEFAULT.hidden,
+        *,
+        grid_size: int = _DEFAULT.grid_size,
+        members: int = _DEFAULT.members,
+        epochs: int = _DEFAULT.epochs,
+        learning_rate: float = _DEFAULT.learning_rate,
+        weight_decay: float = _DEFAULT.weight_decay,
+        validation_fraction: float = _DEFAULT.validation_fraction,
+        class_weight: str | dict[Any, float] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        trainer_options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            hidden,
+            grid_size=grid_size,
+            members=members,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            validation_fraction=validation_fraction,
+            random_state=random_state,
+            trainer_options=trainer_options,
+        )
+        self.class_weight = class_weight
+
+    def _weights(self, target: np.ndarray, sample_weight: Any) -> np.ndarray | None:
+        weights = super()._weights(target, sample_weight)
+        if self.class_weight is None:
+            return weights
+        weights = np.ones(len(target)) if weights is None else weights
+        counted = weights > 0
+        present = np.unique(target[counted])
+        by_class = np.zeros(len(self.classes_))
+        by_class[present] = compute_class_weight(
+            self.class_weight,
+            classes=self.classes_[present],
+            y=self.classes_[target[counted]],
+            sample_weight=weights[counted],
+        )
+        return super()._weights(target, weights * by_class[target])
 
     def _target(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
@@ -185,7 +261,7 @@ class KANClassifier(ClassifierMixin, _KANEstimator):
 
 
 class KANRegressor(RegressorMixin, _KANEstimator):
-    __doc__ = f"A Kolmogorov-Arnold network for regression.\n\n    {_KANEstimator.__doc__}"
+    __doc__ = f"A bag of Kolmogorov-Arnold networks for regression.\n\n    {_KANEstimator.__doc__}"
 
     def predict(self, X: Any) -> np.ndarray:
         return self._answers(X)[:, 0]

@@ -12,7 +12,7 @@ from kanbench import UserError
 from kanbench.data import limits
 from kanbench.data.files.infer import read_features, read_table
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.fitting import fit_encoder
+from kanbench.data.fitting import Encoding, fit_encoder
 
 ROWS = [
     f"{n * 37 % 50 + 0.25},{['male', 'female', 'café'][n % 3]},{n * 7 % 11},{'yes' if n % 4 else 'no'}"
@@ -241,7 +241,7 @@ def test_a_vast_sparse_sheet_is_refused(read):
 def read_new(read, save):
     def run(training, content):
         table = read(training)
-        schema = fit_encoder(table, np.arange(len(table.target)), "standard", None, 100)[0]
+        schema = fit_encoder(table, np.arange(len(table.target)), Encoding())[0]
         return schema, *schema.arrays(read_features(save(content), schema, ReadOptions())[0])
 
     return run

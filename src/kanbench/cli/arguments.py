@@ -91,7 +91,7 @@ def build_parser() -> ArgumentParser:
     predict.add_argument("--out", type=Path, required=True, metavar="CSV")
     _add_file_options(predict)
 
-    explain = command("explain", "write a page that shows what a KAN learned", of_run=True)
+    explain = command("explain", "write a page that shows what a model learned", of_run=True)
     explain.add_argument("--out", type=Path, metavar="DIR", help="default: the run's folder")
     explain.add_argument("--data", type=Path, metavar="FILE", help="the training file, if it has moved")
     explain.add_argument("--formula", action="store_true", help="also search for a symbolic formula")

@@ -2,10 +2,12 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
@@ -13,26 +15,16 @@ from torch import Tensor
 
 from kanbench import UserError
 from kanbench.data import limits, splits
-from kanbench.data.batches import Batches
+from kanbench.data.batches import BagBatches, Batches
 from kanbench.data.encoder import Encoder, Preprocessing
-from kanbench.data.fitting import Scaling, fit_encoder
+from kanbench.data.fitting import Encoding, Scaling, fit_encoder
+from kanbench.data.prepared import Prepared, encode, training_positions
 from kanbench.data.table import Schema, Table, Task
-from kanbench.data.target_means import TargetMeans, cross_fit
-from kanbench.data.weights import ClassWeight, training_weights
+from kanbench.data.target_means import TargetMeans
+from kanbench.data.weights import ClassWeight, row_weights
 
 EVALUATION_BATCH = 4096
 SMALLEST_BATCH = 16
-
-
-@dataclass
-class Prepared:
-    """A table after splitting and encoding."""
-
-    split: splits.Split
-    schema: Schema
-    encoder: Encoder
-    tensors: dict[str, tuple[Tensor, Tensor]]  # inputs and target for train, val and test
-    weights: Tensor | None  # of the training rows
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,15 +37,18 @@ class TableModule(LightningDataModule):
         fold: Which part is the test set, from 0.
         split_seed: Shuffles the rows into folds.
         val_fraction: The share of the other rows that validates, rounded to one in a whole number.
+        members: Train a bag of this many. Each validates on its own fold, or on none if `val_fraction` is 0.
         group_by: A column whose equal values stay on one side. It is not a feature.
         order_by: A column of dates or numbers. Models then train on the past and are tested on what follows.
         weight_by: A column that gives each row its weight in training. It is not a feature.
         class_weight: `balanced`, or weights in training by class name.
         drop: Columns to leave out.
         drop_incomplete: Leave out rows with a missing cell, in place of imputing.
-        scaling: Standardise numbers, or map them onto [-1, 1] by their quantiles.
+        scaling: Standardise numbers, map them onto [-1, 1] by their quantiles, or give `both`.
         scale_only: The only columns to standardise.
         target_means: Add the mean target of each value of an erratic number, `cross_fitted` or `in_sample`.
+        target_encoding: Add each category's cross-fitted mean target, for a column of over ten levels.
+        category_counts: Add how common each category is, for such a column.
         max_categories: One-hot inputs for each column, given to its most frequent values.
         batch_size: Rows in a training batch.
         min_batches: Shrink the batches, to no fewer than 16 rows, until an epoch has this many.
@@ -69,6 +64,7 @@ class TableModule(LightningDataModule):
     fold: int = 0
     split_seed: int = 0
     val_fraction: float = 0.125
+    members: int = 1
     group_by: str | None = None
     order_by: str | None = None
     weight_by: str | None = None
@@ -78,6 +74,8 @@ class TableModule(LightningDataModule):
     scaling: Scaling = "standard"
     scale_only: list[str] | None = None
     target_means: TargetMeans = "none"
+    target_encoding: bool = False
+    category_counts: bool = False
     max_categories: int = limits.KEPT_CATEGORIES
     batch_size: int = 512
     min_batches: int = 1
@@ -90,8 +88,8 @@ class TableModule(LightningDataModule):
             and (self.fold < self.folds or self.has_own_folds),
             "split_seed must be from 0 to 2**32 - 1": 0 <= self.split_seed < 2**32,
             "val_fraction must be from 0 to 0.5": 0 <= self.val_fraction <= 0.5,
-            "batch_size, min_batches and max_categories must be positive": (
-                min(self.batch_size, self.min_batches, self.max_categories) > 0
+            "members, batch_size, min_batches and max_categories must be positive": (
+                min(self.members, self.batch_size, self.min_batches, self.max_categories) > 0
             ),
             "split: rows has no folds; vary split_seed": self.split == "folds" or self.fold == 0,
             "order_by cannot go with group_by or split: rows": (
@@ -150,60 +148,81 @@ class TableModule(LightningDataModule):
             return splits.by_time(table.times, self.folds, self.fold, self.val_fraction)
         if self.split == "rows":
             return splits.by_row(table, self.folds, self.val_fraction, self.split_seed)
-        groups = splits.duplicate_groups(table) if table.groups is None else table.groups
-        return splits.by_fold(table, groups, self.folds, self.fold, self.val_fraction, self.split_seed)
+        return splits.by_fold(table, splits.groups_of(table), self.folds, self.fold, self.val_fraction, self.split_seed)
 
-    def _encode(self, split: splits.Split, schema: Schema, encoder: Encoder) -> Prepared:
-        numbers, codes = schema.arrays(self.table.features)
-        tensors = {}
-        for part, rows in split._asdict().items():
-            target = torch.from_numpy(self.table.target[rows])
-            inputs = encoder.encode(numbers[rows], codes[rows])
-            tensors[part] = inputs, target if schema.classes else encoder.scale_target(target)
-        if self.target_means == "cross_fitted":
-            cross_fit(tensors["train"][0], numbers[split.train], self.table.target[split.train].astype(float), encoder)
-        weights = training_weights(self.table, split.train, self.class_weight)
-        return Prepared(split, schema, encoder, tensors, weights)
+    def _members(self, rows: np.ndarray, validates: bool) -> list[splits.Member]:
+        table = self.table
+        if not validates:
+            return [splits.Member(rows, rows[:0])] * self.members
+        if table.times is not None:
+            return splits.bag_by_time(table.times, rows, self.members)
+        return splits.bag_by_fold(table, rows, splits.groups_of(table), self.members, self.split_seed)
+
+    @property
+    def _encoding(self) -> Encoding:
+        return Encoding(**{option.name: getattr(self, option.name) for option in fields(Encoding)})
+
+    def _encode(self, split: splits.Split, members: list[splits.Member], schema: Schema, encoder: Encoder) -> Prepared:
+        tensors = encode(self.table, split, members, schema, encoder, self._encoding)
+        weights = row_weights(self.table, split.train, self.class_weight)
+        return Prepared(split, schema, encoder, tensors, weights, members)
 
     @cached_property
     def prepared(self) -> Prepared:
-        split = self.split_rows()
-        options = (self.scaling, self.scale_only, self.max_categories, self.target_means != "none")
-        schema, encoder = fit_encoder(self.table, split.train, *options)
-        return self._encode(split, schema, encoder)
+        split, members = self.split_rows(), []
+        if self.members > 1:
+            rows = np.union1d(split.train, split.val)
+            members = self._members(rows, validates=len(split.val) > 0)
+            split = splits.Split(rows, np.concatenate([member.val for member in members]), split.test)
+        schema, encoder = fit_encoder(self.table, split.train, self._encoding, training_positions(split, members))
+        return self._encode(split, members, schema, encoder)
 
     def preprocessing(self) -> Preprocessing:
         """What a model that trains on this data must keep of it."""
-        identity = {"table": self.table.fingerprint, "training_rows": splits.fingerprint(self.prepared.split.train)}
-        return Preprocessing(self.prepared.schema, self.prepared.encoder, identity)
+        prepared = self.prepared
+        rows = "".join(map(splits.fingerprint, prepared.training_rows))
+        identity = {"table": self.table.fingerprint, "training_rows": rows}
+        return Preprocessing(prepared.schema, prepared.encoder, identity, len(prepared.members))
 
     def with_preprocessing(self, trained: Preprocessing) -> Self:
         """A copy that is encoded as a trained model expects."""
         self.preprocessing().require_same_rows(trained)
         other = copy.copy(self)
-        other.prepared = self._encode(self.prepared.split, trained.schema, trained.encoder)
+        other.prepared = self._encode(self.prepared.split, self.prepared.members, trained.schema, trained.encoder)
         return other
 
-    def _batches(self, tensors: tuple[Tensor, ...], size: int, **shuffling: Any) -> Batches:
-        if self.trainer is None:
-            return Batches(tensors, size, **shuffling)
-        return Batches(tensors, size, rank=self.trainer.global_rank, world=self.trainer.world_size, **shuffling)
+    def each_member(self) -> Iterator[Self]:
+        """For each member of a bag, a copy with its rows and inputs alone. Without a bag, this one."""
+        if not self.prepared.members:
+            yield self
+        for number in range(len(self.prepared.members)):
+            other = copy.copy(self)
+            other.prepared = self.prepared.member(number)
+            yield other
+
+    def _batches(self, part: str, size: int, **options: Any) -> Batches:
+        prepared = self.prepared
+        if self.trainer is not None:
+            options |= {"rank": self.trainer.global_rank, "world": self.trainer.world_size}
+        if part == "test":
+            return Batches(prepared.tensors[part], size, **options)
+        if not prepared.members:
+            return Batches(prepared.weighted(part), size, **options)
+        rows, inputs = prepared.positions(part), prepared.encoder.member_inputs
+        return BagBatches(prepared.weighted(part), size, rows=rows, inputs=inputs, **options)
 
     def train_dataloader(self) -> Batches:
         """A batch is `(inputs, target)`, and then the rows' weights if there are any."""
-        tensors: tuple[Tensor, ...] = self.prepared.tensors["train"]
-        if self.prepared.weights is not None:
-            tensors += (self.prepared.weights,)
-        largest = max(SMALLEST_BATCH, math.ceil(len(tensors[0]) / self.min_batches))
+        rows = max(map(len, self.prepared.training_rows))
+        size = min(self.batch_size, max(SMALLEST_BATCH, math.ceil(rows / self.min_batches)))
         overfitting = self.trainer is not None and self.trainer.overfit_batches > 0  # type: ignore[attr-defined]
-        size = min(self.batch_size, largest)
-        return self._batches(tensors, size, seed=torch.initial_seed(), reshuffle=not overfitting)
+        return self._batches("train", size, seed=torch.initial_seed(), reshuffle=not overfitting)
 
     def val_dataloader(self) -> Batches:
-        return self._batches(self.prepared.tensors["val"], EVALUATION_BATCH)
+        return self._batches("val", EVALUATION_BATCH // max(1, len(self.prepared.members)) or 1)
 
     def test_dataloader(self) -> Batches:
-        return self._batches(self.prepared.tensors["test"], EVALUATION_BATCH)
+        return self._batches("test", EVALUATION_BATCH)
 
     def predict_dataloader(self) -> Batches:
         return self.test_dataloader()

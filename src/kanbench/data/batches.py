@@ -34,6 +34,9 @@ class Batches:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch if self.reshuffle else 0
 
+    def _generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(((self.seed or 0) * 1_000_003 + self.epoch) % 2**63)
+
     def __len__(self) -> int:
         share = len(self.tensors[0]) / self.world
         rows = math.ceil(share) if self.seed is None else math.floor(share)
@@ -43,9 +46,49 @@ class Batches:
         if self.seed is None:
             share = [tensor[self.rank :: self.world] for tensor in self.tensors]
         else:
-            generator = torch.Generator().manual_seed((self.seed * 1_000_003 + self.epoch) % 2**63)
             rows = len(self.tensors[0])
-            order = torch.randperm(rows, generator=generator)[self.rank : rows - rows % self.world : self.world]
+            order = torch.randperm(rows, generator=self._generator())[self.rank : rows - rows % self.world : self.world]
             share = [tensor.index_select(0, order) for tensor in self.tensors]
         for start in range(0, len(self) * self.size, self.size):
             yield tuple(tensor[start : start + self.size] for tensor in share)
+
+
+@dataclass(eq=False, kw_only=True)
+class BagBatches(Batches):
+    """Batches in which each member of a bag has rows of its own.
+
+    The inputs are `[members, rows, inputs]`, and in the other tensors the members' rows follow one another. A member
+    that runs out of rows starts again. Without a `seed`, every process gets all the rows.
+    """
+
+    rows: list[Tensor]  # each member's positions in the tensors
+    inputs: Tensor | None  # [members, inputs] where the members do not all take the same
+
+    @property
+    def _length(self) -> int:
+        longest = max(map(len, self.rows))
+        return longest if self.seed is None else math.ceil(longest / self.world)
+
+    def __len__(self) -> int:
+        return math.ceil(self._length / self.size)
+
+    def _order(self) -> Tensor:
+        """`[members, rows]`. In training all batches are of one size, since a short one would be a noisy step."""
+        if self.seed is None:
+            return torch.stack([_cycled(own, self._length) for own in self.rows])
+        generator = self._generator()
+        length = len(self) * math.ceil(self._length / len(self)) * self.world
+        shuffled = [own[torch.randperm(len(own), generator=generator)] for own in self.rows]
+        return torch.stack([_cycled(own, length)[self.rank :: self.world] for own in shuffled])
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        for rows in self._order().tensor_split(len(self), dim=1) if len(self) else ():
+            x, *others = (tensor.index_select(0, rows.flatten()) for tensor in self.tensors)
+            x = x.view(*rows.shape, -1)
+            if self.inputs is not None:
+                x = x.gather(2, self.inputs.unsqueeze(1).expand(-1, rows.shape[1], -1))
+            yield x, *others
+
+
+def _cycled(rows: Tensor, length: int) -> Tensor:
+    return rows.repeat(math.ceil(length / len(rows)))[:length]

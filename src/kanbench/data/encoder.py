@@ -13,11 +13,20 @@ from kanbench.data.table import Schema
 KNOTS = 256  # of a piecewise linear map
 CELLS_PER_CHUNK = 1_000_000
 FAR = 1e6  # standard deviations: nothing real lies beyond, and float32 sums stay finite
+STRAIGHT = 3  # standard deviations within which `tamed` keeps a number's shape
+SHARED = -1  # the owner of an input that is not fitted to the target
+
+
+def tamed(z: Tensor) -> Tensor:
+    """A standardised number, halved to suit the splines' range, with logarithmic tails."""
+    within = z.clamp(-STRAIGHT, STRAIGHT)
+    return (within + z.sign() * (z - within).abs().clamp(max=FAR).log1p()) / 2
 
 
 class Encoder(nn.Module):
-    """Inputs are the scaled numbers, a flag for each number that had gaps in training, then one-hot categories.
+    """Inputs are the scaled numbers, lookups by category, tamed numbers, flags for gaps, then one-hot categories.
 
+    An input that is fitted to the target is there once for each member of a bag, and `owner` says whose it is.
     It works in float64, where large offsets such as timestamps keep their detail.
     """
 
@@ -27,20 +36,48 @@ class Encoder(nn.Module):
     levels: Tensor  # [scaled, points]: a piecewise linear map, if points > 0
     mean: Tensor  # [numbers]
     scale: Tensor  # [numbers]
+    lookup_column: Tensor  # [lookups] each one's column, and
+    lookup_start: Tensor  # [lookups] where in
+    lookup_values: Tensor  # it has the value for code 0. That for an unknown category comes just before.
+    straight: Tensor  # [tamed] which numbers also go in with their own shape
     flagged: Tensor  # [flags] which numbers get a flag
     hot_column: Tensor  # [one-hot inputs] each one's column and
     hot_code: Tensor  # [one-hot inputs] its code
+    owner: Tensor  # [width] a member's number, or SHARED
     target_mean: Tensor
     target_scale: Tensor
+    target_range: Tensor  # the lowest and highest in training, for values
+    class_shares: Tensor  # in training, for classes
 
     def __init__(self, state: Mapping[str, Tensor]) -> None:
         super().__init__()
+        state = _from_format_1(state)
         for name in Encoder.__annotations__:
             self.register_buffer(name, state[name].cpu())
 
     @property
     def width(self) -> int:
-        return len(self.source) + len(self.flagged) + len(self.hot_code)
+        return len(self.owner)
+
+    @property
+    def linear_inputs(self) -> int:
+        """How many, at the end, need no curve."""
+        return len(self.straight) + len(self.flagged) + len(self.hot_code)
+
+    @property
+    def member_inputs(self) -> Tensor | None:
+        """`[members, inputs]`: those that each member of a bag takes. None where all take them all."""
+        members = range(int(self.owner.max()) + 1)
+        if len(members) < 2:
+            return None
+        return torch.stack([((self.owner == SHARED) | (self.owner == member)).nonzero()[:, 0] for member in members])
+
+    def input_features(self, schema: Schema) -> np.ndarray:
+        """The name of the feature behind each input."""
+        numbers, categories = np.array(schema.numbers, object), np.array(list(schema.vocabulary), object)
+        parts = (self.source, self.lookup_column, self.straight, self.flagged, self.hot_column)
+        names = (numbers, categories, numbers, numbers, categories)
+        return np.concatenate([name[part.numpy()] for name, part in zip(names, parts)])
 
     def _interpolate(self, x: Tensor) -> Tensor:
         x = x.T[self.source].clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
@@ -54,14 +91,20 @@ class Encoder(nn.Module):
         return (self.levels.gather(1, left) + slope.gather(1, left) * (x - self.knots.gather(1, left))).T
 
     def scale_numbers(self, x: Tensor) -> Tensor:
-        return self._interpolate(x) if self.knots.numel() else ((x - self.mean) / self.scale).clamp(-FAR, FAR)
+        return self._interpolate(x) if self.knots.shape[1] else ((x - self.mean) / self.scale).clamp(-FAR, FAR)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """`[rows, numbers]` float64 and `[rows, categories]` int64 to `[rows, width]` float32."""
         missing = numbers.isnan()
         parts = []
         if len(self.fill):
-            parts.append(self.scale_numbers(torch.where(missing, self.fill, numbers)))
+            numbers = torch.where(missing, self.fill, numbers)
+        if len(self.source):
+            parts.append(self.scale_numbers(numbers))
+        if len(self.lookup_column):
+            parts.append(self.lookup_values[self.lookup_start + codes[:, self.lookup_column]])
+        if len(self.straight):
+            parts.append(tamed(((numbers - self.mean) / self.scale)[:, self.straight]))
         if len(self.flagged):
             parts.append(missing[:, self.flagged])
         if len(self.hot_code):
@@ -89,6 +132,17 @@ class Encoder(nn.Module):
         return outputs.double() * self.target_scale + self.target_mean
 
 
+def _from_format_1(state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    if "owner" in state:
+        return state
+    owner = torch.full([len(state["source"]) + len(state["flagged"]) + len(state["hot_code"])], SHARED)
+    owner[len(state["fill"]) : len(state["source"])] = 0
+    none = owner[:0]
+    indices = dict.fromkeys(["lookup_column", "lookup_start", "straight"], none)
+    values = dict.fromkeys(["lookup_values", "target_range", "class_shares"], none.double())
+    return {**state, **indices, **values, "owner": owner}
+
+
 @dataclass
 class Preprocessing:
     """What a trained model keeps of its data."""
@@ -96,6 +150,7 @@ class Preprocessing:
     schema: Schema
     encoder: Encoder
     identity: dict[str, str]  # hashes of the table and of its training rows
+    members: int = 0  # of a bag, if the model is one
 
     def require_same_rows(self, trained: "Preprocessing") -> None:
         """On any other table or split, a model could be scored on rows that it has seen."""
@@ -106,7 +161,10 @@ class Preprocessing:
 
     def require_same_inputs(self, trained: "Preprocessing") -> None:
         self.require_same_rows(trained)
-        for ours, theirs in zip(self.encoder.buffers(), trained.encoder.buffers()):
+        for name, ours in self.encoder.state_dict().items():
+            theirs = trained.encoder.get_buffer(name)
+            if name in ("target_range", "class_shares"):  # they make no input, and format 1 lacks them
+                continue
             if ours.shape != theirs.shape or not ours.allclose(theirs):
                 raise UserError(
                     "the model was trained on inputs that were encoded otherwise. Use `load_run(...).data()`."

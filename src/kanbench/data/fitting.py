@@ -1,22 +1,39 @@
 """Fits the encoder to training rows."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from kanbench import UserError
-from kanbench.data import limits
-from kanbench.data.encoder import FAR, KNOTS, Encoder
+from kanbench.data import categories, limits, target_means
+from kanbench.data.encoder import FAR, KNOTS, SHARED, Encoder
 from kanbench.data.table import Schema, Table
-from kanbench.data.target_means import lookups
+from kanbench.data.target_means import TargetMeans
 
-Scaling = Literal["standard", "quantile"]
+Scaling = Literal["standard", "quantile", "both"]
+Arrays = dict[str, np.ndarray]
+Map = tuple[int, np.ndarray, np.ndarray]  # a column, and the knots and levels of a piecewise linear map
+Owned = tuple[int, Any]  # a member's number or SHARED, and what makes one of its inputs
+WILD_SHARE = 0.02  # of a column's values at each end
 # Rank among the rows, rank among the distinct values, and place in the range. A judgement, not a tuned figure: the
 # ranks spread the rows evenly, and a little of the range keeps far values apart.
 VIEW_WEIGHTS = (4, 4, 1)
+
+
+@dataclass
+class Encoding:
+    """The options of a `TableModule` that decide its inputs."""
+
+    scaling: Scaling = "standard"
+    scale_only: list[str] | None = None
+    target_means: TargetMeans = "none"
+    target_encoding: bool = False
+    category_counts: bool = False
+    max_categories: int = limits.KEPT_CATEGORIES
 
 
 def quantile_map(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -42,62 +59,144 @@ def _standard_map(mean: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _vocabulary(table: Table, rows: np.ndarray, most: int) -> dict[str, list[str]]:
-    """The most frequent categories of each column. The others encode as all zeros, like unseen ones."""
+    """Each column's categories: the `most` frequent by name, and then the others from the commonest down."""
     vocabulary = {}
     for name, values in table.features.select_dtypes("category").items():
-        codes = values.cat.codes.to_numpy()[rows, None]
-        fitted = OneHotEncoder(max_categories=most + 1).fit(codes)
-        rare = fitted.infrequent_categories_[0]
-        frequent = np.setdiff1d(fitted.categories_[0], [] if rare is None else rare)
-        vocabulary[str(name)] = values.cat.categories[frequent].tolist()
+        counts = np.bincount(values.cat.codes.to_numpy()[rows])
+        commonest = np.argsort(counts, kind="stable")[::-1][: np.count_nonzero(counts)]
+        vocabulary[str(name)] = values.cat.categories[np.r_[np.sort(commonest[:most]), commonest[most:]]].tolist()
     return vocabulary
 
 
+def _robust_moments(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, with its wildest values pulled in unless they are all that varies."""
+    bulk = numbers.clip(*np.quantile(numbers, [WILD_SHARE, 1 - WILD_SHARE], axis=0))
+    scaler = StandardScaler().fit(np.where(np.ptp(bulk, axis=0) > 0, bulk, numbers))
+    return scaler.mean_, scaler.scale_
+
+
+def _number_inputs(numbers: np.ndarray, names: list[str], options: Encoding, extra: list[Map]) -> Arrays:
+    """`extra` are further maps, which follow those that scale the numbers."""
+    mean, scale = np.zeros(len(names)), np.ones(len(names))
+    source = np.arange(len(names))
+    straight = source[:0]
+    if names and options.scaling == "standard":
+        scaler = StandardScaler().fit(numbers)
+        chosen = np.isin(names, names if options.scale_only is None else options.scale_only)
+        mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
+    if names and options.scaling == "both":
+        mean, scale = _robust_moments(numbers)
+        # A line serves a column that has nothing between its ends.
+        straight, source = source, source[((numbers > numbers.min(0)) & (numbers < numbers.max(0))).any(0)]
+    knots = levels = np.zeros((len(names), 0))
+    if options.scaling != "standard" or extra:
+        # Each input is then a piecewise linear map of some column.
+        if options.scaling == "standard":
+            maps = [(column, *_standard_map(mean[column], scale[column])) for column in source]
+        else:
+            maps = [(column, *quantile_map(numbers[:, column])) for column in source]
+        source = np.array([column for column, _, _ in maps + extra], np.int64)
+        knots = np.reshape([knots for _, knots, _ in maps + extra], (-1, KNOTS))
+        levels = np.reshape([levels for _, _, levels in maps + extra], (-1, KNOTS))
+    return {"source": source, "knots": knots, "levels": levels, "mean": mean, "scale": scale, "straight": straight}
+
+
+def _target_maps(table: Table, rows: np.ndarray, numbers: np.ndarray, members: Sequence[np.ndarray]) -> list[Owned]:
+    """Each member chooses its columns alone. It gets a flat map for one that only the others chose."""
+    found = [target_means.lookups(table, rows[own], numbers[own]) for own in members]
+    columns = sorted(set().union(*found))
+    flat = np.zeros(KNOTS), np.zeros(KNOTS)
+    return [(member, (column, *own.get(column, flat))) for member, own in enumerate(found) for column in columns]
+
+
+def _many_levels(schema: Schema) -> dict[int, int]:
+    """The number of levels, by position, of the columns that get lookups."""
+    sizes = map(len, schema.vocabulary.values())
+    return {column: size for column, size in enumerate(sizes) if size > categories.FEW_LEVELS}
+
+
+def _category_lookups(
+    table: Table, rows: np.ndarray, schema: Schema, options: Encoding, members: Sequence[np.ndarray]
+) -> list[Owned]:
+    if not (options.category_counts or options.target_encoding) or not (levels := _many_levels(schema)):
+        return []
+    columns = list(levels)
+    codes = schema.arrays(table.features.iloc[rows])[1]
+    found: list[Owned] = []
+    if options.category_counts:
+        found += [(SHARED, (column, categories.counts(codes[:, column], size))) for column, size in levels.items()]
+    for member, own in enumerate(members if options.target_encoding else ()):
+        encoding = categories.TargetEncoding(table, rows[own], codes[own][:, columns], list(levels.values()))
+        found += [(member, (columns[position], values)) for position, values in encoding.lookups()]
+    return found
+
+
+def _about_target(target: np.ndarray, classes: int) -> Arrays:
+    scaler = StandardScaler().fit([[-1], [1]] if classes else target[:, None])
+    counts = np.bincount(target, minlength=classes) + 1 if classes else np.zeros(0)
+    return {
+        "target_mean": scaler.mean_,
+        "target_scale": scaler.scale_,
+        "target_range": np.array([] if classes else [target.min(), target.max()], float),
+        "class_shares": counts / max(counts.sum(), 1),
+    }
+
+
 def fit_encoder(
-    table: Table,
-    rows: np.ndarray,
-    scaling: Scaling,
-    scale_only: Sequence[str] | None,
-    max_categories: int,
-    with_target_means: bool = False,
+    table: Table, rows: np.ndarray, options: Encoding, members: Sequence[np.ndarray] | None = None
 ) -> tuple[Schema, Encoder]:
+    """`members` has each member's training rows, as positions among the `rows`. By default, one trains on all."""
+    members = members or [np.arange(len(rows))]
     names = list(table.features.select_dtypes(float))
-    if unknown := set(scale_only or ()) - set(names):
+    if unknown := set(options.scale_only or ()) - set(names):
         raise UserError(f"scale_only names {sorted(unknown)}, which are not numeric columns.")
-    vocabulary = _vocabulary(table, rows, max_categories)
-    sizes = [len(known) for known in vocabulary.values()]
-    limits.check("inputs after encoding", len(names) + sum(sizes))
-    limits.check("cells after encoding", (len(names) + sum(sizes)) * len(table.target))
+    vocabulary = _vocabulary(table, rows, options.max_categories)
+    schema = Schema(table.target_name, table.classes, table.columns, names, vocabulary)
+    sizes = [min(len(known), options.max_categories) for known in vocabulary.values()]
+    _check_size(table, len(names) + sum(sizes))
 
     train = table.features[names].iloc[rows]
     fill = train.median().fillna(0)
     numbers = train.fillna(fill).to_numpy(float)
-    mean, scale = np.zeros(len(names)), np.ones(len(names))
-    source = np.arange(len(names))
-    knots = levels = np.zeros((len(names), 0))
-    if names and scaling == "standard":
-        scaler = StandardScaler().fit(numbers)
-        chosen = np.isin(names, names if scale_only is None else scale_only)
-        mean[chosen], scale[chosen] = scaler.mean_[chosen], scaler.scale_[chosen]
-    extra = lookups(table, rows, numbers) if with_target_means else []
-    if names and (scaling == "quantile" or extra):
-        # Each input is then a piecewise linear map of some column: (column, knots, levels).
-        scaled = map(quantile_map, numbers.T) if scaling == "quantile" else map(_standard_map, mean, scale)
-        maps = [(index, *knots_and_levels) for index, knots_and_levels in enumerate(scaled)]
-        source, knots, levels = map(np.array, zip(*maps, *extra))
-    target = StandardScaler().fit([[-1], [1]] if table.classes else table.target[rows, None])
-    state = {
+    maps = _target_maps(table, rows, numbers, members) if options.target_means != "none" else []
+    lookups = _category_lookups(table, rows, schema, options, members)
+    state = _number_inputs(numbers, names, options, [found for _, found in maps]) | {
         "fill": fill.to_numpy(float),
-        "source": source,
-        "knots": knots,
-        "levels": levels,
-        "mean": mean,
-        "scale": scale,
+        "lookup_column": np.array([column for _, (column, _) in lookups], np.int64),
+        "lookup_start": np.cumsum([1, *(len(values) for _, (_, values) in lookups)])[:-1],
+        "lookup_values": np.concatenate([[], *(values for _, (_, values) in lookups)]),
         "flagged": np.flatnonzero(train.isna().any()),
         "hot_column": np.repeat(np.arange(len(sizes)), sizes),
         "hot_code": np.array([code for size in sizes for code in range(size)], np.int64),
-        "target_mean": target.mean_,
-        "target_scale": target.scale_,
+        **_about_target(table.target[rows], len(table.classes or ())),
     }
-    schema = Schema(table.target_name, table.classes, table.columns, names, vocabulary)
+    before = [SHARED] * (len(state["source"]) - len(maps))
+    after = [SHARED] * (len(state["straight"]) + len(state["flagged"]) + sum(sizes))
+    state["owner"] = np.array(before + [owner for owner, _ in maps + lookups] + after)
+    _check_size(table, len(state["owner"]))
     return schema, Encoder({name: torch.tensor(values) for name, values in state.items()})
+
+
+def _check_size(table: Table, inputs: int) -> None:
+    limits.check("inputs after encoding", inputs)
+    limits.check("cells after encoding", inputs * len(table.target))
+
+
+def cross_fitted(
+    table: Table, rows: np.ndarray, schema: Schema, encoder: Encoder, options: Encoding, member: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The inputs that a member has fitted to the target, by position, for the `rows` that it trains on."""
+    positions = np.flatnonzero(encoder.owner == member)
+    if not len(positions):
+        return
+    numbers, codes = schema.arrays(table.features.iloc[rows])
+    of_numbers, of_categories = np.split(positions, [np.searchsorted(positions, len(encoder.source))])
+    for position in of_numbers if options.target_means == "cross_fitted" else ():
+        if encoder.levels[position].any():
+            index = int(encoder.source[position])
+            column = np.nan_to_num(numbers[:, index], nan=float(encoder.fill[index]))
+            yield position, target_means.cross_fitted(column, table.target[rows].astype(float))
+    if len(of_categories):
+        levels = _many_levels(schema)
+        encoding = categories.TargetEncoding(table, rows, codes[:, list(levels)], list(levels.values()))
+        yield from zip(of_categories, encoding.cross_fitted().T, strict=True)

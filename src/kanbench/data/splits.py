@@ -13,12 +13,20 @@ from kanbench import UserError
 from kanbench.data.table import Table
 
 MANY_GROUPS = 2_000  # StratifiedGroupKFold places groups one by one, which only pays when they are few
+BAG_WINDOWS = 0.25  # the latest share of time-ordered rows, on which a bag's members validate
 
 
 class Split(NamedTuple):
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+
+
+class Member(NamedTuple):
+    """The rows of one model in a bag."""
+
+    train: np.ndarray
+    val: np.ndarray
 
 
 def fingerprint(rows: np.ndarray) -> str:
@@ -34,7 +42,12 @@ def duplicate_groups(table: Table) -> np.ndarray:
     return groups
 
 
-def _assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def groups_of(table: Table) -> np.ndarray:
+    """Rows with the same number stay on one side of every split."""
+    return duplicate_groups(table) if table.groups is None else table.groups
+
+
+def assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Each row's fold, with a group's rows together and the classes spread evenly."""
     _, first, member = np.unique(groups, return_index=True, return_inverse=True)
     if len(first) < folds:
@@ -63,7 +76,7 @@ def hold_validation(
         return rows, rows[:0]
     labels = table.target[rows] if table.classes else np.zeros(len(rows), int)
     folds = max(2, min(round(1 / fraction), len(np.unique(groups[rows]))))
-    fold = _assign_folds(labels if table.classes else None, groups[rows], folds, seed)
+    fold = assign_folds(labels if table.classes else None, groups[rows], folds, seed)
     # Large groups make uneven folds: take the one most like the whole.
     counts = np.zeros((folds, labels.max() + 1))
     np.add.at(counts, (fold, labels), 1)
@@ -72,7 +85,7 @@ def hold_validation(
 
 
 def by_fold(table: Table, groups: np.ndarray, folds: int, fold: int, val_fraction: float, seed: int) -> Split:
-    is_test = _assign_folds(table.target if table.classes else None, groups, folds, seed) == fold
+    is_test = assign_folds(table.target if table.classes else None, groups, folds, seed) == fold
     train, val = hold_validation(table, np.flatnonzero(~is_test), groups, val_fraction, seed)
     return Split(train, val, np.flatnonzero(is_test))
 
@@ -98,3 +111,20 @@ def by_time(times: np.ndarray, folds: int, fold: int, val_fraction: float) -> Sp
     if not (len(train) and len(test) and (len(val) or not val_fraction)):
         raise UserError(f"there are too few distinct times for {folds} time-ordered folds.")
     return Split(train, val, test)
+
+
+def bag_by_fold(table: Table, rows: np.ndarray, groups: np.ndarray, members: int, seed: int) -> list[Member]:
+    """Each member validates on its own fold of `rows`. There are no more members than groups."""
+    members = min(members, max(2, len(np.unique(groups[rows]))))
+    fold = assign_folds(table.target[rows] if table.classes else None, groups[rows], members, seed)
+    return [Member(rows[fold != number], rows[fold == number]) for number in np.unique(fold)]
+
+
+def bag_by_time(times: np.ndarray, rows: np.ndarray, members: int) -> list[Member]:
+    """Each member validates on its own window of the latest `rows`, and trains on all that came before."""
+    times = times[rows]
+    shares = np.linspace(1 - BAG_WINDOWS, 1, members + 1)[:-1]
+    starts = np.unique(np.quantile(times, shares, method="lower"))  # rows with equal times stay on one side
+    starts = starts[starts > times.min()] if starts[-1] > times.min() else times.max(keepdims=True)
+    stops = [*starts[1:], np.inf]
+    return [Member(rows[times < start], rows[(start <= times) & (times < stop)]) for start, stop in zip(starts, stops)]

@@ -1,7 +1,7 @@
 """A parsed table, and the schema that a trained model keeps of it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -13,6 +13,7 @@ from kanbench.data import limits
 
 Task = Literal["classification", "regression"]
 BLANK = "(blank)"  # the category of an empty cell
+_BY_ROW = ("target", "groups", "times", "weights", "test_folds")
 
 
 @dataclass
@@ -109,6 +110,11 @@ class Table:
             raise UserError(f"the target {name!r} has only one class, so there is nothing to predict.")
         limits.check("classes", len(levels), f" in {name!r}")
         return cls(features, codes.astype(np.int64), name, [as_text(level) for level in levels], columns)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """A table of these rows alone."""
+        by_row = {name: value[rows] for name, value in vars(self).items() if name in _BY_ROW and value is not None}
+        return replace(self, features=self.features.iloc[rows].reset_index(drop=True), **by_row)
 
     @cached_property
     def row_hashes(self) -> np.ndarray:

@@ -6,11 +6,9 @@ Amounts, tariffs and codes often do. A grid fine enough for such a column would 
 from typing import Literal
 
 import numpy as np
-import torch
 from sklearn.model_selection import KFold
-from torch import Tensor
 
-from kanbench.data.encoder import KNOTS, Encoder
+from kanbench.data.encoder import KNOTS
 from kanbench.data.table import Table
 
 TargetMeans = Literal["none", "cross_fitted", "in_sample"]
@@ -48,22 +46,21 @@ def value_lookup(column: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np
     return values[kept], _scaled(means, means)[kept]
 
 
-def lookups(table: Table, rows: np.ndarray, numbers: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-    """(column, knots, levels) for the columns that deserve one."""
+def lookups(table: Table, rows: np.ndarray, numbers: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """The knots and levels of each column that deserves a lookup. `numbers` are those of the `rows`."""
     # A mean of many classes means nothing, and rows of one group are not the independent evidence that the test needs.
     if len(table.classes or ()) > 2 or table.groups is not None or table.times is not None:
-        return []
+        return {}
     found = (value_lookup(column, table.target[rows].astype(float)) for column in numbers.T)
-    return [(index, *lookup) for index, lookup in enumerate(found) if lookup]
+    return {index: lookup for index, lookup in enumerate(found) if lookup}
 
 
-def cross_fit(inputs: Tensor, numbers: np.ndarray, target: np.ndarray, encoder: Encoder) -> None:
-    """Give each training row, in place, the means of the other rows, so that no input holds the row's own target."""
-    for position in range(len(encoder.fill), len(encoder.source)):
-        index = int(encoder.source[position])
-        column = np.nan_to_num(numbers[:, index], nan=float(encoder.fill[index]))
-        values, which = np.unique(column, return_inverse=True)
-        overall, _ = _means(which, target, len(values))
-        for others, held in KFold(FOLDS, shuffle=True, random_state=0).split(which):
-            means, _ = _means(which[others], target[others], len(values))
-            inputs[held, position] = torch.from_numpy(_scaled(means, overall)[which[held]]).float()
+def cross_fitted(column: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """For each training row, the lookup that the other rows give, so that no input holds the row's own target."""
+    values, which = np.unique(column, return_inverse=True)
+    overall, _ = _means(which, target, len(values))
+    inputs = np.empty(len(column))
+    for others, held in KFold(FOLDS, shuffle=True, random_state=0).split(which):
+        means, _ = _means(which[others], target[others], len(values))
+        inputs[held] = _scaled(means, overall)[which[held]]
+    return inputs

@@ -11,6 +11,7 @@ from matplotlib.path import Path
 
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.plots import short
+from kanbench.nn.gated import Outputs
 from kanbench.reporting.page import COLOURS, GREY, style
 
 EDGES_PER_LAYER = 14
@@ -30,7 +31,7 @@ class Edge:
 @torch.no_grad()
 def strong_edges(inspection: Inspection) -> list[list[Edge]]:
     """For each layer, the strongest edges among those that lead on to an output."""
-    network, schema = inspection.network, inspection.schema
+    network, schema = inspection.kan, inspection.schema
     trace, layers = network.trace(inspection.inputs), list[list[Edge]]()
     features = inspection.input_features[network.select(torch.arange(len(inspection.input_features))).numpy()]
     wanted = list(range(trace[-1][0].out_features))
@@ -47,7 +48,7 @@ def strong_edges(inspection: Inspection) -> list[list[Edge]]:
             )
             shares = shares.sum(1, keepdim=True) * spread / spread.sum(1, keepdim=True).clamp(min=1e-12)
         targets = [f"node {node + 1}" for node in range(layer.out_features)]
-        if depth == len(network.layers) - 1:
+        if layer is [part for part in network.layers if not isinstance(part, Outputs)][-1]:
             targets = schema.classes or [schema.target]
         pairs = sorted(((o, i) for o in wanted for i in range(len(sources))), key=lambda pair: -float(shares[pair]))
         # Every node that is drawn gets its best edge, so that none hangs in the air.

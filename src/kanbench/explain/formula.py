@@ -181,12 +181,10 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     inspection = Inspection(source) if isinstance(source, Run) else source
     schema, prepared, table = inspection.schema, inspection.data.prepared, inspection.data.table
     chosen = np.random.default_rng(0).permutation(len(prepared.split.train))[: 4 * SEARCH_ROWS]
-    rows, outputs = prepared.split.train[chosen], inspection.network(prepared.tensors["train"][0][chosen])
+    rows = prepared.split.train[chosen]
     if schema.classes:
-        targets, likely = (
-            inspection.effect_scale(outputs).double().numpy(),
-            outputs.double().softmax(1).numpy(),
-        )
+        likely = inspection.predictor.predict(table.features.iloc[rows])
+        targets = inspection.effect_scale(likely)
         weights = np.sqrt(likely * (1 - likely) + 0.01)[:, -targets.shape[1] :]  # errors matter most where it is unsure
         names = [f"logit({name})" for name in inspection.output_names]
     else:
@@ -201,13 +199,13 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     used = [variable for variable in variables if any(expression.has(variable.symbol) for expression in found)]
     formula = Formula(dict(zip(names, found)), used, {}, {})
 
-    values = formula.evaluate(table.features.iloc[prepared.split.test])
+    scored = prepared.split.test
+    values = formula.evaluate(table.features.iloc[scored])
     formula.undefined_rows = int((~np.isfinite(values)).any(1).sum())
     answers = torch.tensor(np.where(np.isfinite(values), values, targets.mean(0)))
     if schema.classes:
         answers = (torch.cat([torch.zeros_like(answers), answers], 1) if len(names) == 1 else answers).softmax(1)
-    truth = table.target[prepared.split.test]
-    networks_answers = inspection.encoder.answer(inspection.network(prepared.tensors["test"][0]))
+    truth = table.target[scored]
     formula.scores = metrics.score(answers.numpy(), truth)
-    formula.network_scores = metrics.score(networks_answers.detach().numpy(), truth)
+    formula.network_scores = metrics.score(inspection.predictor.predict(table.features.iloc[scored]), truth)
     return formula

@@ -7,6 +7,8 @@ from torch.nn import functional as F
 from kanbench import UserError
 from kanbench.explain.strength import Rows, quality, require_kan, sample_rows, snapshot
 from kanbench.nn import KANLinear
+from kanbench.nn.edges import EdgeNetwork
+from kanbench.nn.gated import GatedInputs
 from kanbench.nn.splines import bspline_basis
 
 ANCHOR_WEIGHT = 0.01  # of evenly spread points against the data, to hold the curve in empty intervals
@@ -95,10 +97,13 @@ def update_grid(
 
 
 @torch.no_grad()
-def outside_grid(network: nn.Module, inputs: Tensor) -> list[tuple[float, float]]:
+def outside_grid(network: EdgeNetwork, inputs: Tensor) -> list[tuple[float, float]]:
     """For each spline layer, the share of activations outside the range, and beyond the outer knots too."""
     shares = []
-    for layer, x in require_kan(network).trace(inputs):
+    for layer, x in network.trace(inputs):
+        if isinstance(layer, GatedInputs):
+            x = (x * layer.gates())[:, : layer.curved]
+            layer = layer.curves
         if isinstance(layer, KANLinear):
             low, high = layer.grid_range.T
             excess = torch.maximum(low - x, x - high) / (high - low) * layer.grid_size

@@ -1,6 +1,5 @@
-"""A trained KAN on its own data: the importance and the curves of each original column."""
+"""A trained model on its own data: each original column's importance and effect, found by asking it to predict."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,57 +8,52 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from kanbench.explain.strength import edge_strengths, require_kan, sample_rows
-from kanbench.training.saved import Run
+from kanbench.explain.strength import edge_strengths, sample_rows
+from kanbench.nn.bags import Bag
+from kanbench.nn.edges import EdgeNetwork
+from kanbench.reporting import metrics
+from kanbench.training.saved import Predictor, Run
 
-CURVE_POINTS = 80
+Arrays = tuple[np.ndarray, np.ndarray]  # numbers and codes, as `Schema.arrays` gives them
+SAMPLE_ROWS = 4_000
+SHUFFLED_CELLS = 60_000  # rows times columns, for each shuffle of all the columns
+SHUFFLES = 3  # of the held-out rows, which may be few
 BACKGROUND_ROWS = 300
+CURVE_POINTS = 60
 MOST_BARS = 12
+LEAST_CHANCE = 1e-15
 
 
 @dataclass
 class Curve:
     feature: str
     at: np.ndarray  # raw values, or category names
-    values: np.ndarray  # [len(at), series], centred on the training rows
-    data: np.ndarray  # the feature's training values, or each category's share
+    values: np.ndarray  # [len(at), series]
+    data: np.ndarray  # the feature's training values, or each category's share of the rows
+    band: np.ndarray | None = None  # [2, len(at), series] the lowest and highest of a bag's members
+    blank: np.ndarray | None = None  # [series] the value where a number is missing
+    blank_share: float = 0.0
+
+
+def _some(rows: np.ndarray, most: int) -> np.ndarray:
+    """In random order, so that rolling them is a shuffle."""
+    return np.random.default_rng(0).permutation(rows)[:most]
 
 
 class Inspection:
+    """`network` is the model's KAN, or the first of a bag of them, or else None."""
+
     def __init__(self, run: Run, data_path: Path | str | None = None) -> None:
+        self.predictor = run.predictor
         self.schema, self.encoder = run.predictor.schema, run.predictor.encoder
-        self.network = require_kan(run.predictor.network).float()
         self.data = run.data(data_path)
-        prepared = self.data.prepared
-        rows = sample_rows(self.network, len(prepared.split.train))
-        self.inputs = prepared.tensors["train"][0][rows]
-        self.features = self.data.table.features.iloc[prepared.split.train[rows.numpy()]]
-        self.additive = len(self.network.layers) == 1
-
-    @cached_property
-    def input_features(self) -> np.ndarray:
-        """The feature behind each of the encoder's outputs."""
-        numbers, categories = (np.array(names, object) for names in (self.schema.numbers, list(self.schema.vocabulary)))
-        return np.concatenate(
-            [
-                numbers[self.encoder.source.numpy()],
-                numbers[self.encoder.flagged.numpy()],
-                categories[self.encoder.hot_column.numpy()],
-            ]
-        )
-
-    @cached_property
-    def members(self) -> dict[str, Tensor]:
-        """For each original column, a mask over the encoder's outputs."""
-        return {
-            column.name: torch.tensor(np.isin(self.input_features, column.features)) for column in self.schema.columns
-        }
-
-    @cached_property
-    def strengths(self) -> list[Tensor]:
-        return edge_strengths(self.network, self.inputs)
+        self.features = self.data.table.features.iloc[_some(self.data.prepared.split.train, SAMPLE_ROWS)]
+        model = run.predictor.network
+        self.members = model.size if isinstance(model, Bag) else 0
+        first = model.member(0) if isinstance(model, Bag) else model
+        self.network = first.float() if isinstance(first, EdgeNetwork) else None
+        self.additive = self.network is not None and len(self.network.layers) == 1 and not self.members
 
     @property
     def output_names(self) -> list[str]:
@@ -67,87 +61,157 @@ class Inspection:
         classes = self.schema.classes
         return [self.schema.target] if not classes else classes[1:] if len(classes) == 2 else classes
 
-    def effect_scale(self, outputs: Tensor) -> Tensor:
-        """Log-odds for two classes, logits less their mean for more, and the target's units for regression."""
+    def effect_scale(self, answers: np.ndarray) -> np.ndarray:
+        """Log-odds for two classes, log-probabilities less their mean for more, and the target's units for values."""
         if not self.schema.classes:
-            return self.encoder.answer(outputs)
-        return outputs.diff() if outputs.shape[1] == 2 else outputs - outputs.mean(1, keepdim=True)
+            return answers
+        logs = np.log(answers.clip(min=LEAST_CHANCE))
+        return np.diff(logs) if logs.shape[-1] == 2 else logs - logs.mean(-1, keepdims=True)
 
-    def first_layer(self, inputs: Tensor) -> Tensor:
-        return self.network.layers[0](self.network.select(inputs))
+    # Importance
+
+    def _shuffled(self, arrays: Arrays, features: list[str]) -> Arrays:
+        numbers, codes = (
+            np.where(np.isin(list(names), features), np.roll(part, 1, 0), part)
+            for names, part in zip((self.schema.numbers, self.schema.vocabulary), arrays)
+        )
+        return numbers, codes
+
+    @property
+    def checked_on(self) -> str:
+        """The rows on which `permutation` is measured."""
+        return "validation" if len(self.data.prepared.split.val) > 1 else "training"
+
+    def _held_out(self, most: int) -> list[tuple[Predictor, np.ndarray]]:
+        """Rows, with the model or the member that did not train on them."""
+        prepared = self.data.prepared
+        if self.checked_on == "training":
+            return [(self.predictor, _some(prepared.split.train, most))]
+        if not prepared.members:
+            return [(self.predictor, _some(prepared.split.val, most))]
+        share = max(2, most // self.members)
+        return [(self.predictor.member(k), _some(member.val, share)) for k, member in enumerate(prepared.members)]
+
+    def _loss(self, answers: np.ndarray, target: np.ndarray) -> float:
+        if self.schema.classes:
+            return float(metrics.METRICS["log_loss"].compute(answers, target) or 0)
+        return float(np.mean((answers[:, 0] - target) ** 2) / self.encoder.target_scale.item() ** 2)
 
     @cached_property
-    @torch.no_grad()
     def importance(self) -> pd.DataFrame:
         """A row for each column, the most important first.
 
-        `importance` is its share of the change in predictions when its edges are held at their means.
-        `permutation` is the independent check: the rise in validation loss when its values are shuffled.
+        `importance` is its share of the change in predictions when each column in turn is shuffled in training rows.
+        `permutation` is the check on other rows: the rise in their loss when it is shuffled.
         """
-        first, x = self.network.trace(self.inputs)[0]
-        edges, rest = first.edges(x), torch.nn.Sequential(*self.network.layers[1:])
-        nodes, centred = edges.sum(-1), edges - edges.mean(0)
-        answers = self.encoder.answer(rest(nodes))
-
-        tensors = self.data.prepared.tensors
-        held_out = tensors["val"] if len(tensors["val"][1]) > 1 else tensors["train"]
-        rows = sample_rows(self.network, len(held_out[1]))  # in random order, so that rolling them is a shuffle
-        inputs, target = held_out[0][rows], held_out[1][rows]
-
-        def loss(x: Tensor) -> float:
-            y = self.network(x)
-            return float(F.cross_entropy(y, target) if self.schema.classes else F.mse_loss(y[:, 0], target))
-
-        found, base = {}, loss(inputs)
-        for name, mask in self.members.items():
-            without = self.encoder.answer(rest(nodes - centred[..., self.network.select(mask)].sum(-1)))
-            shuffled = np.mean([loss(torch.where(mask, inputs.roll(step, 0), inputs)) for step in (1, 2, 3)])
-            found[name] = float((without - answers).abs().mean()), shuffled - base
-        table = pd.DataFrame.from_dict(found, "index", columns=["importance", "permutation"])
-        table["importance"] /= table.importance.sum() or 1
+        columns = self.schema.columns
+        most = int(np.clip(SHUFFLED_CELLS // len(columns), 100, SAMPLE_ROWS))
+        arrays = self.schema.arrays(self.features.iloc[:most])
+        answers = self.predictor.predict_members(*arrays).mean(1)
+        moved = [
+            np.abs(self.predictor.predict_members(*self._shuffled(arrays, column.features)).mean(1) - answers).mean()
+            for column in columns
+        ]
+        rises, sizes = [], []
+        for model, rows in self._held_out(most):
+            rows = _some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
+            arrays, target = self.schema.arrays(self.data.table.features.iloc[rows]), self.data.table.target[rows]
+            losses = [
+                self._loss(model.predict_members(*self._shuffled(arrays, features)).mean(1), target)
+                for features in [[], *(column.features for column in columns)]
+            ]
+            rises.append(np.array(losses[1:]) - losses[0])
+            sizes.append(len(rows))
+        found = {"importance": np.divide(moved, sum(moved) or 1), "permutation": np.average(rises, 0, sizes)}
+        table = pd.DataFrame(found, [column.name for column in columns])
         return table.sort_values("importance", ascending=False, kind="stable")
-
-    @torch.no_grad()
-    def _curve(self, feature: str, read: Callable[[Tensor], Tensor], background: int) -> Curve:
-        """The mean of `read` over some rows, with the feature set to each value in turn."""
-        column = self.features[feature]
-        if feature in self.schema.vocabulary:
-            shares = column[column.isin(self.schema.vocabulary[feature])].value_counts(normalize=True)
-            shares = shares[shares > 0].iloc[:MOST_BARS]
-            at, data, weights = shares.index.to_numpy(object), shares.to_numpy(), shares.to_numpy()
-            setting: pd.Categorical | np.ndarray = pd.Categorical(at)
-        else:
-            data = column.dropna().to_numpy() if column.notna().any() else np.zeros(1)
-            low, high = np.quantile(data, [0.005, 0.995])
-            at = np.unique(data)
-            if len(at) > CURVE_POINTS:
-                ranks = np.quantile(data, np.linspace(0.005, 0.995, CURVE_POINTS // 2))
-                at = np.unique(np.r_[ranks, np.linspace(low, high, CURVE_POINTS // 2)])
-            weights, setting = (
-                np.bincount(np.searchsorted((at[1:] + at[:-1]) / 2, data), minlength=len(at)),
-                at,
-            )
-        encoded = self.encoder.encode(
-            *self.schema.arrays(self.features.iloc[[0] * len(at)].assign(**{feature: setting}))
-        )
-        mask = torch.tensor(self.input_features == feature)
-        values = np.array([read(torch.where(mask, row, self.inputs[:background])).mean(0).numpy() for row in encoded])
-        return Curve(feature, at, values - np.average(values, 0, weights), data)
-
-    def effect(self, feature: str) -> Curve:
-        """Partial dependence on `effect_scale`. Without a hidden layer, it is the feature's exact effect."""
-        return self._curve(
-            feature, lambda x: self.effect_scale(self.network(x)), 1 if self.additive else BACKGROUND_ROWS
-        )
-
-    def edge_curves(self, feature: str) -> Curve:
-        """What the feature adds to each node of the first layer."""
-        return self._curve(feature, self.first_layer, 1)
 
     def main_features(self, most: int) -> list[str]:
         """The features of the columns that matter, the most important first."""
         importance = self.importance.importance
         columns = {column.name: column for column in self.schema.columns}
-        return [f for name in importance.index[importance >= importance.max() / 200] for f in columns[name].features][
-            :most
-        ]
+        names = importance.index[importance >= importance.max() / 200]
+        return [feature for name in names for feature in columns[name].features][:most]
+
+    # Effects
+
+    def _points(self, feature: str) -> tuple[np.ndarray, np.ndarray]:
+        """Where a feature's curve is drawn, and its `data`."""
+        column = self.data.table.features[feature].iloc[self.data.prepared.split.train]
+        if feature in self.schema.vocabulary:
+            shares = column.value_counts(normalize=True)
+            shares = shares[shares > 0].iloc[:MOST_BARS]
+            return shares.index.to_numpy(object), shares.to_numpy()
+        data = self.features[feature].dropna().to_numpy()
+        data = data if len(data) else np.zeros(1)
+        at = np.unique(data)
+        if len(at) > CURVE_POINTS:
+            ranks = np.quantile(data, np.linspace(0.005, 0.995, CURVE_POINTS // 2))
+            at = np.unique(np.r_[ranks, np.linspace(ranks[0], ranks[-1], CURVE_POINTS // 2)])
+        return at, data
+
+    def _set_to(self, rows: pd.DataFrame, feature: str, at: np.ndarray) -> Arrays:
+        """All the rows with the feature at the first value, then all at the next, and so on."""
+        setting = np.repeat(at, len(rows))
+        repeated = rows.iloc[np.tile(np.arange(len(rows)), len(at))]
+        return self.schema.arrays(
+            repeated.assign(**{feature: pd.Categorical(setting) if at.dtype == object else setting})
+        )
+
+    @property
+    def background(self) -> pd.DataFrame:
+        """The training rows over which effects are averaged."""
+        return self.features.iloc[:BACKGROUND_ROWS]
+
+    def _mean_answers(self, arrays: Arrays) -> np.ndarray:
+        """`[settings, 1 + members, series]` on `effect_scale`: the whole model's, and then each member's."""
+        each = self.predictor.predict_members(*arrays)
+        scaled = self.effect_scale(np.concatenate([each.mean(1, keepdims=True), each], 1))
+        return scaled.reshape(-1, len(self.background), *scaled.shape[1:]).mean(1)
+
+    def effect(self, feature: str) -> Curve:
+        """How the `background` rows' mean prediction changes when the feature is set to each value in all of them."""
+        at, data = self._points(feature)
+        blank_share = float(self.features[feature].isna().mean())
+        settings = np.r_[at, np.nan] if blank_share else at
+        changes = self._mean_answers(self._set_to(self.background, feature, settings))
+        changes -= self._mean_answers(self.schema.arrays(self.background))
+        members = changes[: len(at), 1:]
+        band = np.stack([members.min(1), members.max(1)]) if self.members else None
+        return Curve(
+            feature, at, changes[: len(at), 0], data, band, changes[-1, 0] if blank_share else None, blank_share
+        )
+
+    # The edges of `network`
+
+    @property
+    def kan(self) -> EdgeNetwork:
+        assert self.network is not None
+        return self.network
+
+    def _own(self, inputs: Tensor) -> Tensor:
+        taken = self.encoder.member_inputs
+        return inputs if taken is None else inputs[..., taken[0]]
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        rows = sample_rows(self.kan, len(self.features)).numpy()
+        return self._own(self.encoder.encode(*self.schema.arrays(self.features.iloc[rows])))
+
+    @cached_property
+    def input_features(self) -> np.ndarray:
+        """The feature behind each of its inputs."""
+        return self.encoder.input_features(self.schema)[self._own(torch.arange(self.encoder.width)).numpy()]
+
+    @cached_property
+    def strengths(self) -> list[Tensor]:
+        return edge_strengths(self.kan, self.inputs)
+
+    @torch.no_grad()
+    def edge_curves(self, feature: str) -> Curve:
+        """What the feature adds to each node of the first layer, relative to its mean over the training rows."""
+        at, data = self._points(feature)
+        encoded = self._own(self.encoder.encode(*self._set_to(self.features.iloc[:1], feature, at)))
+        as_they_are = torch.where(torch.tensor(self.input_features == feature), self.inputs, encoded[0])
+        nodes, usual = (self.kan.layers[0](self.kan.select(x)) for x in (encoded, as_they_are))
+        return Curve(feature, at, (nodes - usual.mean(0)).numpy(), data)

@@ -1,7 +1,8 @@
-"""`explain`: one page on what a KAN learned."""
+"""`explain`: one page on what a model learned."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,7 +12,6 @@ from kanbench.explain.diagram import network_figure
 from kanbench.explain.formula import find_formula
 from kanbench.explain.grids import outside_grid
 from kanbench.explain.inspection import Inspection
-from kanbench.explain.pruning import count_edges
 from kanbench.reporting.files import EXPLANATIONS, is_our_page
 from kanbench.reporting.page import embedded, render
 from kanbench.reporting.tables import HEADINGS
@@ -33,7 +33,20 @@ def _findings(inspection: Inspection) -> list[str]:
             *found,
             "The model has no hidden layer, so the curves below are its exact effects, and they add up.",
         ]
-    return [*found, "The model has a hidden layer, so columns interact, and the effects below are averages."]
+    return [*found, "Columns may interact in this model, so the effects below are averages."]
+
+
+def _edges(inspection: Inspection) -> dict[str, Any] | None:
+    """The part of the page that only a KAN has."""
+    if inspection.network is None:
+        return None
+    shares = outside_grid(inspection.network, inspection.inputs)
+    outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
+    return {
+        "curves": None if inspection.additive else embedded(plots.edges_figure(inspection)),
+        "network": embedded(network_figure(inspection)),
+        "outside": pd.DataFrame(outside, columns=["Layer", "Outside the range", "Beyond the outer knots"]),
+    }
 
 
 def explain(
@@ -47,15 +60,13 @@ def explain(
     run = run if isinstance(run, Run) else load_run(run, trust)
     folder = Path(out or run.folder)
     inspection = Inspection(run, data)
-    title = f"What the KAN learned on {inspection.data.dataset}"
+    title = f"What the {'model' if inspection.network is None else 'KAN'} learned on {inspection.data.dataset}"
     page, *formula_files = (folder / name for name in EXPLANATIONS)
     job = f"explaining {outputs.seen_from(folder, run.folder)}"
     if not outputs.has_receipt(page) and is_our_page(page, title):
         outputs.recognise(job, page, *formula_files)
     outputs.claim(job, page, *(formula_files if formula else ()))
 
-    shares = outside_grid(inspection.network, inspection.inputs)
-    outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
     found = find_formula(inspection) if formula else None
     scores = []
     if found:
@@ -69,13 +80,10 @@ def explain(
         "explain.html",
         title=title,
         verdict=_findings(inspection),
-        additive=inspection.additive,
+        inspection=inspection,
         importance=embedded(plots.importance_figure(inspection)),
         effects=embedded(plots.effects_figure(inspection)),
-        edges=None if inspection.additive else embedded(plots.edges_figure(inspection)),
-        network=embedded(network_figure(inspection)),
-        edge_count=count_edges(inspection.network),
-        outside=pd.DataFrame(outside, columns=["Layer", "Outside the range", "Beyond the outer knots"]),
+        edges=_edges(inspection),
         formula=found,
         scores=pd.DataFrame(scores, columns=["On the test rows", "Formula", "Network"]),
     )

@@ -40,6 +40,8 @@ def _draw_bars(axes: Axes, curve: Curve, series: dict[int, str]) -> None:
     for place, (index, name) in enumerate(series.items()):
         at = np.arange(len(curve.at)) - 0.4 + height * (place + 0.5)
         axes.barh(at, curve.values[:, index], height, color=COLOURS[place], label=name)
+        if curve.band is not None:
+            axes.hlines(at, *curve.band[..., index], color="black", linewidth=0.7, alpha=0.6)
     names = [f"{short(name, 24)} ({share:.0%})".replace("(0%)", "(<1%)") for name, share in zip(curve.at, curve.data)]
     axes.set_yticks(range(len(names)), names, fontsize=7.5)
     axes.set_ylim(max(len(names), 3) - 0.4, -0.6)
@@ -60,10 +62,22 @@ def _draw_lines(axes: Axes, curve: Curve, series: dict[int, str]) -> None:
     axes.bar(edges, 0.3 * counts / counts.max(), widths, color="#dfe3e8", transform=axes.get_xaxis_transform())
     for place, (index, name) in enumerate(series.items()):
         axes.plot(at, curve.values[:, index], "o-" if few else "-", color=COLOURS[place], label=name, markersize=3)
+        if curve.band is not None:
+            axes.fill_between(at, *curve.band[..., index], color=COLOURS[place], alpha=0.18, linewidth=0)
+    if curve.blank is not None:
+        for place, index in enumerate(series):
+            axes.axhline(curve.blank[index], color=COLOURS[place], linewidth=1, linestyle=":")
+        axes.set_xlabel(f"Dotted: where it is blank ({curve.blank_share:.0%})".replace("(0%)", "(<1%)"))
     axes.axhline(0, color=GREY, linewidth=0.6)
     axes.xaxis.set_major_locator(MaxNLocator(3 if is_date else 4, integer=bool((at % 1 == 0).all())))
     if is_date:  # matplotlib also counts days from 1970
         axes.xaxis.set_major_formatter(lambda days, _: str(np.datetime64(int(days), "D")))
+
+
+def _heights(curve: Curve) -> np.ndarray:
+    """All that is drawn of it: `[points, series]`."""
+    parts = (curve.values, curve.band, curve.blank)
+    return np.concatenate([part.reshape(-1, curve.values.shape[1]) for part in parts if part is not None])
 
 
 def _curve_grid(curves: list[Curve], series: dict[int, str], unit: str) -> Figure:
@@ -73,7 +87,7 @@ def _curve_grid(curves: list[Curve], series: dict[int, str], unit: str) -> Figur
         figure = Figure((max(3.7 * columns, 5), 2.3 * rows + 0.4), layout="constrained")
         grid = figure.subplots(rows, columns, squeeze=False).ravel()
         figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
-        shown = [curve.values[:, list(series)].ravel() for curve in curves]
+        shown = [_heights(curve)[:, list(series)].ravel() for curve in curves]
         # One steep curve would flatten all the others, so it gets a scale of its own.
         steep = 2.5 * np.quantile([np.ptp(values) for values in shown], 0.7)
         common = np.concatenate([values for values in shown if np.ptp(values) <= steep])

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from kanbench import UserError
+from kanbench.nn import GatedKAN
+from kanbench.nn.bags import Bag
 from kanbench.nn.edges import EdgeNetwork
 
 Rows = tuple[Tensor, Tensor]  # inputs and target
@@ -11,6 +13,12 @@ MOST_VALUES = 20_000_000
 
 
 def require_kan(network: nn.Module) -> EdgeNetwork:
+    """For an edit, or a penalty on the edges."""
+    if isinstance(network, (Bag, GatedKAN)):
+        raise UserError(
+            "pruning, sparsity and grid edits need one plain KAN, not a bag or a GatedKAN. "
+            "Train one with --config recipes/strong.yaml."
+        )
     if not isinstance(network, EdgeNetwork):
         raise UserError(f"this needs a KAN, with functions on its edges, but the backbone is {type(network).__name__}.")
     return network

@@ -1,7 +1,9 @@
 """Plain torch modules. A backbone is any module built from a list of widths, inputs first."""
 
+from kanbench.nn.gated import GatedKAN, GatedMLP
 from kanbench.nn.kan import KAN, KANLinear
 from kanbench.nn.mlp import MLP
 from kanbench.nn.variants import RBFKAN, ChebyshevKAN, SplineMLP
+from kanbench.nn.widths import Widths
 
-__all__ = ["KAN", "MLP", "RBFKAN", "ChebyshevKAN", "KANLinear", "SplineMLP"]
+__all__ = ["KAN", "MLP", "RBFKAN", "ChebyshevKAN", "GatedKAN", "GatedMLP", "KANLinear", "SplineMLP", "Widths"]

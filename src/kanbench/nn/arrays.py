@@ -1,21 +1,21 @@
 """A fitted baseline as plain arrays behind a torch module, so that it saves, predicts and exports like a network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kanbench.nn.trees import CODES, Trees
+from kanbench.nn.bags import Bag
+from kanbench.nn.trees import Trees
 
 LEAST_CHANCE = 1e-30
 
 
 def raw_inputs(numbers: Tensor, codes: Tensor) -> Tensor:
-    """Unscaled numbers, then category codes, in float64. NaN is a missing number or a code that trees cannot use."""
-    usable = (codes >= 0) & (codes < CODES - 1)
-    parts = [numbers, torch.where(usable, codes.double(), torch.nan)]
+    """Unscaled numbers, then category codes, in float64. NaN is a missing number or an unknown category."""
+    parts = [numbers, torch.where(codes >= 0, codes.double(), torch.nan)]
     return torch.cat([part for part in parts if part.shape[1]], 1)
 
 
@@ -90,5 +90,16 @@ class CatBoostModel(nn.Module):
         return chances.clamp(min=LEAST_CHANCE).log()
 
 
-def load_baseline(state: Mapping[str, Tensor]) -> nn.Module:
+def bag_of_baselines(members: Sequence[nn.Module], inputs: Tensor | None) -> Bag:
+    return Bag(members, None if members[0].takes_raw_inputs else inputs)
+
+
+def load_baseline(state: Mapping[str, Tensor], member_inputs: Tensor | None = None) -> nn.Module:
+    members: dict[str, dict[str, Tensor]] = {}
+    for name, value in state.items():
+        if name.startswith("members."):
+            _, number, own_name = name.split(".", 2)
+            members.setdefault(number, {})[own_name] = value
+    if members:
+        return bag_of_baselines([load_baseline(own) for own in members.values()], member_inputs)
     return CatBoostModel(state) if "catboost" in state else ArrayModel(state)

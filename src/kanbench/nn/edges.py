@@ -18,10 +18,12 @@ def layer_shapes(widths: Sequence[int]) -> list[tuple[int, int]]:
 class EdgeLayer(nn.Module):
     """`y[o] = Σ_i base_weight[o,i]·silu(x[i]) + spline_scaler[o,i]·Σ_j spline_weight[o,i,j]·basis(x[i])[j]`.
 
-    A subclass supplies `basis`, then calls `reset_parameters`.
+    A subclass supplies `basis`, then calls `reset_parameters`. In a stacked bag, the weights and x have one more axis
+    at the front, for the members.
     """
 
     edge_mask: Tensor | None  # [out, in], set by pruning
+    is_stacked = False
 
     def __init__(
         self,
@@ -42,11 +44,11 @@ class EdgeLayer(nn.Module):
 
     @property
     def in_features(self) -> int:
-        return self.base_weight.shape[1]
+        return self.base_weight.shape[-1]
 
     @property
     def out_features(self) -> int:
-        return self.base_weight.shape[0]
+        return self.base_weight.shape[-2]
 
     def basis(self, x: Tensor) -> Tensor:
         """`[..., in]` to `[..., in, basis_size]`."""
@@ -67,8 +69,8 @@ class EdgeLayer(nn.Module):
 
     def plain(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
         """The layer's definition."""
-        coefficients = (spline * scaler.unsqueeze(-1)).flatten(1)
-        return F.linear(F.silu(x), base) + F.linear(self.basis(x).flatten(-2), coefficients)
+        coefficients = (spline * scaler.unsqueeze(-1)).flatten(-2)
+        return F.silu(x) @ base.mT + self.basis(x).flatten(-2) @ coefficients.mT
 
     def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
         """The hook for a faster way to get `plain`."""
@@ -77,7 +79,7 @@ class EdgeLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """`[..., in]` to `[..., out]`."""
         weights = self.weights()
-        if x.shape[-1:] != weights[0].shape[1:]:
+        if x.shape[-1:] != weights[0].shape[-1:]:
             raise ValueError(f"expected input of shape [..., {self.in_features}], but got {list(x.shape)}")
         return self.compute(x, *weights)
 
@@ -114,11 +116,11 @@ class EdgeNetwork(nn.Module):
             x = layer(x)
         return x
 
-    def trace(self, x: Tensor) -> list[tuple[EdgeLayer, Tensor]]:
-        """Each edge layer, with the input that it receives."""
+    def trace(self, x: Tensor) -> list[tuple[Any, Tensor]]:
+        """Each layer that has `edges`, with the input that it receives."""
         x, found = self.select(x), []
         for layer in self.layers:
-            if isinstance(layer, EdgeLayer):
+            if hasattr(layer, "edges"):
                 found.append((layer, x))
             x = layer(x)
         return found
@@ -129,7 +131,7 @@ def _take_edited_shapes(layer: EdgeLayer, state: Mapping[str, Tensor], prefix: s
     spline, mask = state.get(f"{prefix}spline_weight"), state.get(f"{prefix}edge_mask")
     if spline is None or not layer.resizes_to(spline.shape[-1]):
         return
-    if spline.shape[:2] != layer.base_weight.shape and mask is None and layer.edge_mask is None:
+    if spline.shape[:-1] != layer.base_weight.shape and mask is None and layer.edge_mask is None:
         return
     layer.edge_mask = None if mask is None else mask.to(layer.base_weight.device, copy=True)
     for name, current in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:

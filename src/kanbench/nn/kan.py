@@ -25,6 +25,7 @@ class KANLinear(EdgeLayer):
     grid_range: Tensor
     polynomials: Tensor
     use_kernel = True  # set to False, on a layer or the class, to keep to plain torch
+    stackable = True
 
     def __init__(
         self,
@@ -64,12 +65,13 @@ class KANLinear(EdgeLayer):
         self.spline_weight.copy_(noise @ torch.linalg.pinv(at_knots[:, 0]).T.to(noise))
 
     def basis(self, x: Tensor) -> Tensor:
-        return bspline_basis(x, self.grid_range, self.grid_size, self.polynomials)
+        grid_range = self.grid_range.unsqueeze(1) if self.is_stacked else self.grid_range
+        return bspline_basis(x, grid_range, self.grid_size, self.polynomials)
 
     def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
         if not fast.allows(self, KANLinear, x):
             return self.plain(x, base, spline, scaler)
-        if x.ndim == 2:
+        if x.ndim == 2 or self.is_stacked:
             return fast.spline_layers([self], x, base, spline, scaler)
         rows = x.reshape(-1, x.shape[-1])
         return fast.spline_layers([self], rows, base, spline, scaler).view(*x.shape[:-1], -1)
@@ -93,6 +95,8 @@ class KAN(EdgeNetwork):
         grid_range: One (low, high) pair for all layers, or one for each input, which leaves (-1, 1) to the rest.
         first_grid_size: Intervals in the first layer, where they should differ.
     """
+
+    stackable = True
 
     def __init__(
         self,

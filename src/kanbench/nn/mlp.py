@@ -2,11 +2,24 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kanbench.nn import fast
 from kanbench.nn.edges import layer_shapes
+
+
+class Linear(nn.Linear):
+    """torch's, except that a bag can stack it."""
+
+    stackable = True
+    is_stacked = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.is_stacked:
+            return torch.baddbmm(self.bias.unsqueeze(1), x, self.weight.mT)
+        return super().forward(x)
 
 
 class MLP(nn.Module):
@@ -18,11 +31,13 @@ class MLP(nn.Module):
         output_silu: Apply SiLU to the logits too, as the paper does.
     """
 
+    stackable = True
+
     def __init__(self, widths: Sequence[int], dropout: float = 0.0, output_silu: bool = False) -> None:
         super().__init__()
         if not 0 <= dropout < 1:
             raise ValueError(f"expected dropout in [0, 1), but got {dropout}")
-        self.layers = nn.ModuleList(nn.Linear(*shape) for shape in layer_shapes(widths))
+        self.layers = nn.ModuleList(Linear(*shape) for shape in layer_shapes(widths))
         self.dropout = dropout
         self.output_silu = output_silu
 
@@ -34,7 +49,7 @@ class MLP(nn.Module):
         return last(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        if fast.allows(self, MLP, x, stock_layer=nn.Linear):
+        if fast.allows(self, MLP, x, stock_layer=Linear):
             y = fast.mlp(self.layers, x, self.dropout if self.training else 0)
         else:
             y = self.plain(x)

@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from kanbench.nn import fast
 
-CODES = 256  # category codes that a split can tell apart
-
 
 class Trees(nn.Module):
     """`[rows, inputs]` float64 to `[rows, trees, values]`: the leaf that each row reaches in each tree.
@@ -21,7 +19,7 @@ class Trees(nn.Module):
     threshold: Tensor  # [nodes] a number up to this goes left
     missing_left: Tensor  # [nodes] whether NaN goes left
     split_set: Tensor  # [nodes] for a split on a category, its row of `left_codes`; otherwise 0
-    left_codes: Tensor  # [sets, CODES] whether each code goes left
+    left_codes: Tensor  # [sets, codes] whether each code goes left. The last serves all higher ones.
     branches: Tensor  # [nodes, 2] the left and the right child
     value: Tensor  # [nodes, values]
     depth: Tensor  # of the deepest leaf
@@ -34,14 +32,15 @@ class Trees(nn.Module):
 
     def leaves(self, x: Tensor) -> Tensor:
         """The definition: every row takes a step down every tree at once."""
+        codes = self.left_codes.shape[1]
         node = self.roots.expand(x.shape[0], -1)
         for _ in range(self.steps):
             value = x.gather(1, self.feature[node].long())
             left = value <= self.threshold[node]
             if len(self.left_codes) > 1:
                 split_set = self.split_set[node]
-                code = torch.where(value.isnan(), 0, value).clamp(0, CODES - 1).long()
-                left = (left & (split_set == 0)) | self.left_codes.flatten()[split_set * CODES + code]
+                code = torch.where(value.isnan(), 0, value).clamp(0, codes - 1).long()
+                left = (left & (split_set == 0)) | self.left_codes.flatten()[split_set * codes + code]
             left = (left & ~value.isnan()) | (value.isnan() & self.missing_left[node])
             node = torch.where(left, self.branches[:, 0][node], self.branches[:, 1][node]).long()
         return node

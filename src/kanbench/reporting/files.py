@@ -10,7 +10,7 @@ JOB = "the report on this folder's study"
 EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
 RESULTS = ("results.csv", "blends.csv")
 DERIVED = (
-    *("table2.csv", "table2.tex", "scores.tex", "leaderboard.csv"),
+    *("table2.csv", "table2.tex", "scores.tex", "leaderboard.csv", "standing.csv"),
     *(
         "figure1.pdf",
         "figure2.pdf",

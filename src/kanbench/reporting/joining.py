@@ -14,7 +14,7 @@ _PLACE = ["dataset", *SPLIT]
 
 
 def _splits(study: Study) -> pd.DataFrame:
-    runs = study.runs.assign(rows=study.runs.rows_train + study.runs.rows_val + study.runs.rows_test)
+    runs = study.runs.assign(rows=study.other_rows + study.runs.rows_test)
     return runs.groupby(_PLACE, sort=False)[["table_hash", "split_hash", "rows", "rows_test"]].first()
 
 

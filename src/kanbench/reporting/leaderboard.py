@@ -6,6 +6,7 @@ import pandas as pd
 from kanbench.reporting.study import SPLIT, WITHIN, Study, choose
 
 REGIMES = ("default", "tuned", "blended")
+FEWEST_TO_RANK = 3  # data sets for a leaderboard, and models for a critical difference
 RESAMPLES = 200
 ANCHOR = 1000
 PRIOR_TIES = 0.1  # data sets' worth between each pair, which keeps the rating of a method that never wins finite
@@ -52,7 +53,7 @@ def excess_error(errors: pd.DataFrame, among: pd.DataFrame) -> pd.DataFrame:
     return (1 - errors.sub(floor, axis=0).rdiv(least - floor, axis=0)).fillna(0).clip(lower=-1)
 
 
-def _wins(errors: pd.DataFrame) -> np.ndarray:
+def wins_of(errors: pd.DataFrame) -> np.ndarray:
     """`[data sets, methods, methods]`: the share of splits on which the one beats the other. A tie counts half."""
     shares = []
     for _, splits in errors.groupby("dataset", sort=False):
@@ -61,13 +62,13 @@ def _wins(errors: pd.DataFrame) -> np.ndarray:
     return np.array(shares)
 
 
-def elo(wins: np.ndarray, anchor: int) -> np.ndarray:
+def elo(wins: np.ndarray, anchor: int, prior_ties: float = PRIOR_TIES) -> np.ndarray:
     """A Bradley-Terry fit to `[methods, methods]` wins, as ratings in which 400 points are odds of ten to one."""
     from sklearn.linear_model import LogisticRegression
 
     winners, losers = np.nonzero(~np.eye(len(wins), dtype=bool))
     pairs = np.eye(len(wins))[winners] - np.eye(len(wins))[losers]
-    weights = wins[winners, losers] + PRIOR_TIES / 2
+    weights = wins[winners, losers] + prior_ties / 2
     model = LogisticRegression(C=1e4, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
     model.fit(np.r_[pairs, -pairs], np.repeat([1, 0], len(pairs)), np.tile(weights, 2))
     strength = model.coef_[0]
@@ -86,7 +87,7 @@ def leaderboard(study: Study) -> pd.DataFrame:
     if errors.empty or errors.shape[1] < 2:
         return pd.DataFrame()
     means = errors.groupby("dataset", sort=False).mean()
-    wins = _wins(errors)
+    wins = wins_of(errors)
     anchor = errors.columns.get_loc(headline_method(study))
     draws = np.random.default_rng(0).integers(len(wins), size=(RESAMPLES, len(wins)))
     low, high = np.quantile([elo(wins[draw].sum(0), anchor) for draw in draws], [0.025, 0.975], axis=0)

@@ -10,6 +10,7 @@ from kanbench import outputs
 from kanbench.reporting.results import FORMAT_VERSION
 
 ERROR_FILE = "error.txt"
+COPIED = ("printed", "published")  # keys of a sweep that name a CSV file, which its study keeps under that name
 
 
 @dataclass

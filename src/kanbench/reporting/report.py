@@ -3,20 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from kanbench import outputs
-from kanbench.reporting import figures, leaderboard, standings, statistics, tables
+from kanbench.reporting import figures, leaderboard, published, standings, statistics, tables
 from kanbench.reporting.files import JOB, claim_report
 from kanbench.reporting.latex import latex
+from kanbench.reporting.leaderboard import FEWEST_TO_RANK
 from kanbench.reporting.manifest import has_runs
 from kanbench.reporting.page import embedded, render, style
 from kanbench.reporting.study import Study, write_csv
 from kanbench.reporting.verdict import MOST_NAMED, verdict
 
-FEWEST_TO_RANK = 3  # data sets for a leaderboard, and models for a critical difference
 CURVES = {
     "Figure 1. Score against parameters": ("parameters", "score", "figure1.pdf"),
     "Figure 2. Computation against parameters": ("parameters", "mflops", "figure2.pdf"),
@@ -80,7 +81,7 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
         save("results.csv", study.runs)
         if len(study.blends):
             save("blends.csv", study.blends)
-    sections = {}
+    sections: dict[str, Any] = {}
     if not study.runs.empty:
         board = leaderboard.leaderboard(study) if len(study.datasets) >= FEWEST_TO_RANK else pd.DataFrame()
         scores, marks = tables.score_table(study)
@@ -98,6 +99,14 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
             "overviews": shown(_overviews(study, board)),
             "curves": shown(_curves(study)),
         }
+        if study.published is not None and len(standing := published.standing(study)):
+            save("standing.csv", standing)
+            sections |= {
+                "standing": published.readable(standing),
+                "is_ours": standing.ours,
+                "standing_datasets": standing.datasets.iloc[0],
+                "counterparts": published.counterparts(study),
+            }
         save("scores.tex", latex(scores, marks))
         save("table2.csv", table2)
         save("table2.tex", latex(tables.readable(table2)))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kanbench import UserError
-from kanbench.reporting.manifest import ERROR_FILE, find_result, has_runs
+from kanbench.reporting.manifest import COPIED, ERROR_FILE, find_result, has_runs
 from kanbench.reporting.metrics import METRICS, Metric, best, stock_metric
 from kanbench.reporting.results import FORMAT_VERSION, KEYS, check_version, spreadsheet_text
 
@@ -18,7 +18,7 @@ SPLIT = ["split_seed", "fold"]
 CANDIDATE = ["width", "variant", "trial"]
 WITHIN = ["dataset", "model", *SPLIT]  # where a choice is made
 _TEXT = ("dataset", "model", "variant", "diverged", "table_hash", "split_hash", "members")
-_ADDED_SINCE_FORMAT_1 = ("trial", "outputs", "diverged", "table_hash", "split_hash")
+_ADDED_SINCE_FORMAT_1 = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members")
 # Columns that would only repeat in every row, or hold no result.
 _LEFT_IN_RUNS = ["papi_unavailable"]
 
@@ -44,6 +44,9 @@ class Study:
     loads: list[str] = field(default_factory=list)
     blends: pd.DataFrame = field(default_factory=pd.DataFrame)
     printed: pd.DataFrame | None = None
+    published: pd.DataFrame | None = None
+    published_anchor: str | None = None
+    published_counterparts: dict[str, str] = field(default_factory=dict)
     failures: list[dict[str, str]] = field(default_factory=list)
     missing: list[dict[str, str]] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # sentences that the verdict opens with
@@ -85,11 +88,16 @@ class Study:
                 found[dataset] = stock_metric(self.metric, int(runs.outputs.iloc[0]))
         return found
 
+    @property
+    def other_rows(self) -> pd.Series:
+        """Each run's rows that are not test rows. A bag's validation rows are among its training rows."""
+        return self.runs.rows_train + self.runs.rows_val.where(self.runs.bag_members.isna(), 0)
+
     @cached_property
     def rows(self) -> dict[str, tuple[float, float]]:
         """Each data set's mean numbers of test rows and of other rows."""
-        means = self.runs.groupby("dataset")[["rows_train", "rows_val", "rows_test"]].mean()
-        return {dataset: (row.rows_test, row.rows_train + row.rows_val) for dataset, row in means.iterrows()}
+        means = self.runs.assign(others=self.other_rows).groupby("dataset")[["rows_test", "others"]].mean()
+        return {dataset: (row.rows_test, row.others) for dataset, row in means.iterrows()}
 
     def with_errors(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Runs or blends with `test_score`, `test_error` and `selection_error`, which are infinite if it diverged."""
@@ -192,8 +200,9 @@ def load_study(folder: Path | str) -> Study:
             about["metric"] = "accuracy"  # the only one that format 1 judged classes by
         if (folder / "blends.csv").exists():
             about["blends"] = read_csv(folder / "blends.csv")
-        if (folder / "printed.csv").exists():
-            about["printed"] = pd.read_csv(folder / "printed.csv")
+        for name in COPIED:
+            if (folder / f"{name}.csv").exists():
+                about[name] = pd.read_csv(folder / f"{name}.csv")
         return Study(_completed(runs, about.get("own_metrics", {})), **about)
     except (ValueError, KeyError, AttributeError, TypeError) as error:
         raise UserError(f"cannot read the study in {folder}: {error}") from error

@@ -33,9 +33,13 @@ def _namesake(sweep: Sweep, out: Path) -> Path | None:
     return earlier if earlier.is_file() and earlier.read_bytes() != sweep.source.read_bytes() else None
 
 
+def _copies(sweep: Sweep, out: Path) -> dict[Path, str]:
+    return {out / f"{name}.csv": source for name in manifest.COPIED if (source := getattr(sweep, name))}
+
+
 def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
     """Refuse, unless the sweep may write the study's files, its report's, and the others."""
-    files = [out / "study.json", out / "points.json", *([out / "printed.csv"] if sweep.printed else []), *others]
+    files = [out / "study.json", out / "points.json", *_copies(sweep, out), *others]
     about = manifest.read_about(out)
     if (out / "results.csv").exists() and about and not manifest.has_runs(out):
         raise UserError(
@@ -77,14 +81,16 @@ def holding(out: Path) -> Iterator[None]:
 def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) -> None:
     about = {key: getattr(sweep, key) for key in ("job", "title", "metric", "reference", "choose_on", "notes")}
     about["own_metrics"] = {name: spec for point in points for name, spec in point.metrics.items()}
+    if sweep.published:
+        about |= {"published_anchor": sweep.published_anchor, "published_counterparts": sweep.published_counterparts}
     if _began_in_format_1(out):
         about["began_in_format"] = 1
     manifest.write_manifest(out, about, points, load)
     if sweep.source:
         write_text(out / SOURCE, str(sweep.source))
-    if sweep.printed:
-        with outputs.writing(out / "printed.csv", sweep.job) as partial:
-            shutil.copyfile(sweep.printed, partial)
+    for copy, source in _copies(sweep, out).items():
+        with outputs.writing(copy, sweep.job) as partial:
+            shutil.copyfile(source, partial)
     for point in points:
         if point.error:
             write_text(out / point.folder / ERROR_FILE, point.error)

@@ -52,6 +52,9 @@ class Sweep(Section):
     trial_seed: int = 0
     choose_on: Literal["val", "test"] = "val"
     printed: str | None = None  # a CSV of published figures to show beside ours
+    published: str | None = None  # a CSV of other methods' errors on the first split, to rank ours among
+    published_anchor: str | None = None  # the one of them whose Elo is 1,000
+    published_counterparts: dict[str, str] = field(default_factory=dict)  # ours, and its name there
     notes: list[str] = field(default_factory=list)
     datasets: dict[str, DatasetSection] = field(default_factory=dict)
     models: dict[str, ModelSection] = field(default_factory=dict)

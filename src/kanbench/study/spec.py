@@ -156,6 +156,15 @@ def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, D
     return wanted
 
 
+def _checked_published(sweep: Sweep, path: Path) -> str:
+    file = find_config(str(sweep.published), path.parent)
+    methods = {row["method"] for row in read_rows(file, "dataset", "method", "metric", "metric_error")}
+    for name in (sweep.published_anchor, *sweep.published_counterparts.values()):
+        if name not in methods:
+            raise UserError(f"{path}: the anchor and counterparts must be methods of {file.name}, but one is {name!r}.")
+    return str(file)
+
+
 def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     """The sweep, with full paths to its configs and only the wanted data sets."""
     sweep = _validated(path)
@@ -175,4 +184,5 @@ def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     if not kernels_switched_on():  # a cluster's workers do not share this environment
         sweep.set["kernels"] = False
     printed = sweep.printed and str(find_config(sweep.printed, path.parent))
+    sweep.published = sweep.published and _checked_published(sweep, path)
     return replace(sweep, datasets=wanted, printed=printed, source=path.resolve(), job=f"the sweep {path.name}")

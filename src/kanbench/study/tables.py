@@ -2,15 +2,20 @@
 
 import copy
 import json
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
 from kanbench import UserError
 from kanbench.data.base import TableModule
+from kanbench.data.fitting import Encoding
 from kanbench.data.table import Table
 from kanbench.training.config import parse
 
-_AFTER_LOADING = ("fold", "split_seed", "scaling", "target_means", "batch_size", "min_batches")
+_AFTER_LOADING = (
+    *("fold", "split_seed", "members", "batch_size", "min_batches"),
+    *(option.name for option in fields(Encoding)),
+)
 _by_fingerprint: dict[str, Table] = {}
 
 

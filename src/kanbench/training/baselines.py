@@ -12,6 +12,8 @@ from kanbench.nn.arrays import raw_inputs
 from kanbench.reporting import metrics
 from kanbench.training.converting import to_torch
 
+MOST_BINS = 255  # categories in a column, for scikit-learn's boosting
+
 
 def answers_of(estimator: Any, inputs: Any, data: TableModule) -> np.ndarray:
     """A column of probabilities for every class, even one that the training rows lacked, or one column of values."""
@@ -141,6 +143,12 @@ class Boosting(Baseline):
             "max_leaf_nodes": max_leaf_nodes,
             "max_features": max_features,
         }
+
+    def inputs(self, data: TableModule, part: str) -> Any:
+        inputs = super().inputs(data, part)
+        codes = inputs[:, len(data.prepared.schema.numbers) :]
+        codes[codes >= MOST_BINS] = np.nan  # the rarest, since the commonest have the lowest codes
+        return inputs
 
     def fit(self, data: TableModule, seed: int) -> Any:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor

@@ -1,4 +1,4 @@
-"""Callbacks that measure a run, and one that keeps its best epoch."""
+"""Callbacks that measure a run, and those that decide which weights it ends with."""
 
 import math
 import statistics
@@ -7,10 +7,14 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import StochasticWeightAveraging
+from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor
 
 from kanbench.nn.fast import compiling
+from kanbench.training.checkpoints import network_part
+from kanbench.training.losses import training_loss
+
+SOFTENINGS = (1.0, 0.85, 0.72, 0.6, 0.5, 0.4)  # of the logits: one over the temperature
 
 
 class Measurement(Callback):
@@ -59,22 +63,31 @@ class EpochTimer(Measurement):
 
 
 class KeepBest(Measurement):
-    """Ends training with the weights of the epoch that had the lowest validation loss.
+    """Ends training with the weights of the epoch that had the lowest validation loss, for each member of a bag.
 
     Args:
-        patience: Stop after this many epochs without a new best.
+        patience: Stop after this many epochs without a new best, of the members' mean loss in a bag.
+        forgive_confidence: Judge a classifier at its best temperature. It often goes on learning after it has become
+            too sure, and a bag's average takes most of that sureness out again.
     """
 
-    def __init__(self, patience: int | None = None) -> None:
+    def __init__(self, patience: int | None = None, forgive_confidence: bool = False) -> None:
         self.patience = patience
-        self.loss = math.inf
-        self.epoch = -1
+        self.forgive_confidence = forgive_confidence
+        self.loss = math.inf  # the least mean, and
+        self.epoch = -1  # when it was
+        self.member_losses = torch.tensor(math.inf)
+        self.member_epochs = torch.tensor(-1)
         self.weights: dict[str, Tensor] = {}
         self._validated: dict[str, Tensor] = {}
 
     def _fits(self, state: dict[str, Tensor]) -> bool:
         """Pruning and refinement change shapes, and an earlier best would undo them."""
         return _shapes(state) == _shapes(self.weights)
+
+    def _loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> float:
+        sharpness = SOFTENINGS if self.forgive_confidence and outputs.shape[1] > 1 else SOFTENINGS[:1]
+        return min(float(training_loss(None, outputs * factor, target, weights)) for factor in sharpness)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -86,13 +99,24 @@ class KeepBest(Measurement):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        loss = pl_module.evaluations["val"].scores["loss"]
-        if loss < self.loss or not self._fits(self._validated):
-            self.loss = loss
+        if not self._fits(self._validated):
+            self.loss, self.member_losses = math.inf, torch.tensor(math.inf)
+        losses = torch.tensor([self._loss(*rows) for rows in pl_module.held_out])
+        self._keep(losses < self.member_losses, pl_module.network, trainer.current_epoch)
+        self.member_losses = torch.minimum(losses, self.member_losses)
+        if losses.mean() < self.loss:
+            self.loss = float(losses.mean())
             self.epoch = trainer.current_epoch
-            self.weights = self._validated
         elif self.patience is not None and trainer.current_epoch - self.epoch >= self.patience:
             trainer.should_stop = True
+
+    def _keep(self, improved: Tensor, network: Any, epoch: int) -> None:
+        self.member_epochs = torch.where(improved, epoch, self.member_epochs)
+        if improved.all():
+            self.weights = self._validated
+        elif improved.any():
+            mixed = network.mixed(improved, *(network_part(state) for state in (self._validated, self.weights)))
+            self.weights = self.weights | {f"network.{name}": value for name, value in mixed.items()}
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         # SWA's average is never validated, and whoever adds SWA wants it.
@@ -103,14 +127,20 @@ class KeepBest(Measurement):
             pl_module.load_state_dict(self.weights)
 
     def results(self) -> dict[str, Any]:
-        return {"best_epoch": self.epoch if self.weights else None}
+        if not self.weights:
+            return {"best_epoch": None}
+        each = {"best_epochs": self.member_epochs.tolist()} if self.member_epochs.numel() > 1 else {}
+        return {"best_epoch": int(self.member_epochs.median()), **each}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"loss": self.loss, "epoch": self.epoch, "module": self.weights}
+        members = {"losses": self.member_losses.tolist(), "epochs": self.member_epochs.tolist()}
+        return {"loss": self.loss, "epoch": self.epoch, "module": self.weights, **members}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loss = state_dict["loss"]
         self.epoch = state_dict["epoch"]
+        self.member_losses = torch.tensor(state_dict.get("losses", self.loss))
+        self.member_epochs = torch.tensor(state_dict.get("epochs", self.epoch))
         if "module" in state_dict:
             self.weights = state_dict["module"]
         else:  # format 1 kept the network's weights alone
@@ -119,3 +149,32 @@ class KeepBest(Measurement):
 
 def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
     return {name: value.shape for name, value in state.items()}
+
+
+class MovingAverage(WeightAveraging):
+    """Validates, and ends with, an exponential moving average of the weights.
+
+    Args:
+        epochs: How far back it looks. Early in training it looks back less, so as to forget the first weights.
+        every: Steps between updates.
+    """
+
+    def __init__(self, epochs: float = 2.0, every: int = 4) -> None:
+        if epochs <= 0 or every < 1:
+            raise ValueError(f"expected positive epochs and every, but got {epochs} and {every}")
+        super().__init__(use_buffers=False, multi_avg_fn=self._update)
+        self.epochs = epochs
+        self.every = every
+        self.steps_per_epoch = 1.0
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        self.every = min(self.every, int(self.steps_per_epoch))
+
+    def should_update(self, step_idx: int | None = None, epoch_idx: int | None = None) -> bool:
+        return step_idx is not None and (step_idx + 1) % self.every == 0
+
+    def _update(self, averages: list[Tensor], weights: list[Tensor], updates: Tensor) -> None:
+        share = max(self.every / (self.epochs * self.steps_per_epoch), 4 / (int(updates) + 2))
+        for average, weight in zip(averages, weights):
+            average.lerp_(weight, min(share, 1.0))

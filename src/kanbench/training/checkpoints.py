@@ -54,6 +54,7 @@ def describe(preprocessing: Preprocessing | None) -> dict[str, Any]:
         "schema": asdict(preprocessing.schema),
         "encoder": dict(preprocessing.encoder.state_dict()),
         "data": preprocessing.identity,
+        "members": preprocessing.members,
     }
 
 
@@ -62,7 +63,13 @@ def read_preprocessing(checkpoint: dict[str, Any]) -> Preprocessing | None:
     saved = checkpoint["kanbench"]
     if "schema" not in saved:
         return None
-    return Preprocessing(Schema.from_plain(saved["schema"]), Encoder(saved["encoder"]), saved["data"])
+    schema, encoder = Schema.from_plain(saved["schema"]), Encoder(saved["encoder"])
+    return Preprocessing(schema, encoder, saved["data"], saved.get("members", 0))
+
+
+def network_part(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The network's own state, from its module's."""
+    return {name.removeprefix("network."): value for name, value in state.items() if name.startswith("network.")}
 
 
 def load_weights(module: nn.Module, state: Mapping[str, Tensor]) -> None:

@@ -8,7 +8,6 @@ import torch
 from kanbench import fixes
 from kanbench.data.encoder import Preprocessing
 from kanbench.nn.arrays import ArrayModel
-from kanbench.nn.trees import CODES
 
 Arrays = dict[str, np.ndarray]
 NEVER = -1e4  # the logit of a class that the training rows lacked
@@ -24,7 +23,10 @@ def _joined(trees: list[Arrays], depth: int, left_codes: list[np.ndarray]) -> Ar
         tree["feature"] = np.where(is_leaf, 0, tree["feature"])
     arrays = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
     arrays |= {name: arrays[name].astype(np.int32) for name in ("feature", "split_set", "branches")}  # to save disk
-    arrays |= {"roots": roots, "depth": np.array(depth), "left_codes": np.array([np.zeros(CODES, bool), *left_codes])}
+    sets = [np.zeros(1, bool), *left_codes]
+    codes = max(map(len, sets))
+    padded = np.array([np.pad(goes_left, (0, codes - len(goes_left)), mode="edge") for goes_left in sets])
+    arrays |= {"roots": roots, "depth": np.array(depth), "left_codes": padded}
     return {f"trees.{name}": values for name, values in arrays.items()}
 
 
@@ -42,7 +44,7 @@ def _boosting(estimator: Any) -> Arrays | None:
             node = nodes[index]
             seen = levels[node["feature_idx"]]
             seen = seen[~np.isnan(seen)].astype(int)
-            goes_left = np.full(CODES, bool(node["missing_go_to_left"]))
+            goes_left = np.full(seen.max(initial=0) + 2, bool(node["missing_go_to_left"]))
             goes_left[seen] = np.unpackbits(bits[node["bitset_idx"]].view(np.uint8), bitorder="little")[: len(seen)]
             left_codes.append(goes_left)
             split_set[index] = len(left_codes)
@@ -73,7 +75,8 @@ def _lightgbm(model: dict[str, Any]) -> Arrays:
                 rows.append((True, 0, 0.0, False, 0, [0, 0], [node["leaf_value"]]))
                 continue
             if node["decision_type"] == "==":
-                left_codes.append(np.isin(np.arange(CODES), np.array(str(node["threshold"]).split("||"), int)))
+                codes = np.array(str(node["threshold"]).split("||"), int)
+                left_codes.append(np.isin(np.arange(codes.max() + 2), codes))
                 test = (0.0, False, len(left_codes))
             else:  # in a column that had no gaps in training, a gap counts as 0
                 missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0

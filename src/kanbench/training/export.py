@@ -18,7 +18,7 @@ def export_onnx(predictor: Predictor, out: Path) -> None:
     """Inputs are `numbers` (float64, NaN if missing) and `codes` (int64, -1 if unknown), where the model has any."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError("export needs the onnx extra: pip install '.[onnx]'")
-    if isinstance(predictor.network, CatBoostModel):
+    if any(isinstance(part, CatBoostModel) for part in predictor.modules()):
         raise UserError(
             "a CatBoost model cannot be exported, since only CatBoost can apply its encoding of categories."
         )

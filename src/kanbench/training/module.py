@@ -13,15 +13,22 @@ from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
 from kanbench.data.encoder import Preprocessing
 from kanbench.nn import KAN
+from kanbench.nn.bags import Bag, StackedBag
 from kanbench.reporting import metrics
 from kanbench.training import checkpoints
 from kanbench.training.losses import standard_loss, training_loss
 from kanbench.training.model import Evaluation
+from kanbench.training.networks import network_of, widths_for
 from kanbench.training.optim import AdamW, ExponentialDecay, open_length
 from kanbench.training.overhead import QuickAttributes, fixed_signature
 
 Batch = Sequence[Tensor]  # inputs, target, and perhaps the rows' weights
+Rows = tuple[Tensor, ...]  # outputs, target, and perhaps the rows' weights
 QUICK_METRICS = ("val_loss", "val_accuracy")  # the others are computed each epoch only if something watches them
+
+
+def _joined(batches: Sequence[Sequence[Tensor]]) -> Rows:
+    return tuple(torch.cat(parts) for parts in zip(*batches))
 
 
 class TabularModule(QuickAttributes, LightningModule):
@@ -32,7 +39,7 @@ class TabularModule(QuickAttributes, LightningModule):
         hidden: The hidden widths.
         optimizer: Builds the optimiser from the parameters.
         lr_scheduler: Builds a schedule from the optimiser.
-        name: The model's name in results, by default the backbone's class in lower case.
+        name: The model's name in results, by default the backbone's class in lower case, less any `Gated`.
         score_every_epoch: Log all validation metrics each epoch, not only the loss and accuracy or RMSE.
         loss: The training loss, by default cross-entropy or the squared error.
         lr_interval: Whether the schedule steps after each epoch or each step.
@@ -69,27 +76,39 @@ class TabularModule(QuickAttributes, LightningModule):
         self.preprocessing: Preprocessing | None = None
         self.evaluations: dict[str, Evaluation] = {}  # the latest, for "val" and "test"
         self._losses: list[Tensor] = []
-        self._seen: list[tuple[Tensor, Tensor]] = []
+        self.held_out: list[Rows] = []  # the latest validation's, for each member of a bag or else for the one
+        self._seen: list[Rows] = []
         self._random_state: Tensor | None = None
 
     # The network
 
     def make_network(self, inputs: int, outputs: int) -> nn.Module:
+        """One backbone. A bag is made by calling this for each member."""
+        widths = [inputs, *self.hidden, outputs]
+        if self.preprocessing is not None and widths == (told := widths_for(self.preprocessing, self.hidden)):
+            widths = told
         try:
-            return self.backbone([inputs, *self.hidden, outputs])
+            return self.backbone(widths)
         except ValueError as error:
             raise UserError(f"cannot build the network: {error}") from error
 
     def build(self, inputs: int, outputs: int) -> Self:
         """Make the network. `outputs` is the number of classes, or 1 for regression."""
-        self.network = self.make_network(inputs, outputs)
+        members = 0 if self.preprocessing is None else self.preprocessing.members
+        networks = [self.make_network(inputs, outputs) for _ in range(members or 1)]
+        self.network = network_of(networks, inputs, self.preprocessing)
         self.ends = [inputs, outputs]
-        self.name = self.name or type(self.network).__name__.lower()
+        self.name = self.name or type(networks[0]).__name__.removeprefix("Gated").lower()
         return self
 
     def build_for(self, preprocessing: Preprocessing) -> Self:
         self.preprocessing = preprocessing
-        return self.build(preprocessing.encoder.width, preprocessing.schema.outputs)
+        return self.build(*widths_for(preprocessing, hidden=[]))
+
+    @property
+    def members(self) -> int:
+        """Of the bag, or 0 if the network is not one."""
+        return self.network.size if isinstance(self.network, Bag) else 0
 
     @property
     def data(self) -> TableModule:
@@ -114,6 +133,10 @@ class TabularModule(QuickAttributes, LightningModule):
         if self.preprocessing is None or self.trainer.state.fn == "fit":
             self.preprocessing = preprocessing
         preprocessing.require_same_inputs(self.preprocessing)
+        if self.members != preprocessing.members:
+            raise UserError("the network was not built for this data's `members`. Leave the building to `fit`.")
+        if self.members and len(list(self.parameters())) > len(list(self.network.parameters())):
+            raise UserError("a bag's members would share the weights outside the backbone, and so one another's rows.")
         if not len(self.data.prepared.split.val):
             self.trainer.limit_val_batches = 0
 
@@ -137,9 +160,15 @@ class TabularModule(QuickAttributes, LightningModule):
             loss = loss + penalty(inputs)
         return loss
 
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        # A bag's loss is its members' mean, and each should get the gradient that it would get alone.
+        super().backward(loss * self.members if self.members else loss, *args, **kwargs)
+
     def configure_optimizers(self) -> Any:
+        is_stacked = isinstance(self.network, StackedBag)
+        parameters: Any = [{"params": list(self.parameters()), "stacked": True}] if is_stacked else self.parameters()
         try:
-            optimizer = self.make_optimizer(self.parameters())
+            optimizer = self.make_optimizer(parameters)
             for group in optimizer.param_groups:
                 group["lr"] = self.lr or group["lr"]
             if self.make_scheduler is None:
@@ -191,7 +220,7 @@ class TabularModule(QuickAttributes, LightningModule):
     on_test_batch_end = on_validation_batch_end
 
     def _remember(self, batch: Batch) -> None:
-        self._seen.append((self(batch[0]).float().cpu(), batch[1].cpu()))
+        self._seen.append((self(batch[0]).float().cpu(), *(part.cpu() for part in batch[1:3])))
 
     def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
         """Class probabilities, or one column of values in the target's units."""
@@ -215,19 +244,27 @@ class TabularModule(QuickAttributes, LightningModule):
         monitored = {getattr(watcher, "monitor", None) for watcher in watchers}
         return bool(monitored - {None, "train_loss", *QUICK_METRICS})
 
-    def _gather(self) -> tuple[Tensor, Tensor]:
-        """The outputs and targets of all processes."""
+    def _gather(self) -> Rows:
+        """The rows of all processes."""
         shares: list[Any] = [self._seen] * self.trainer.world_size
         if len(shares) > 1:
             torch.distributed.all_gather_object(shares, self._seen)
-        self._seen = []
-        batches = [batch for share in shares for batch in share]
-        outputs = torch.cat([outputs for outputs, _ in batches])
-        target = torch.cat([target for _, target in batches])
-        return outputs, target
+        return _joined([batch for share in shares for batch in share])
+
+    def _by_member(self) -> list[Rows]:
+        """A bag's validation rows, without those that only filled up a member's batches."""
+        found = []
+        for number, member in enumerate(self.data.prepared.members):
+            own = _joined([[part.chunk(self.members)[number] for part in batch] for batch in self._seen])
+            found.append(tuple(part[: len(member.val)] for part in own))
+        return found
 
     def _score(self, part: str, fully: bool) -> None:
-        outputs, target = self._gather()
+        rows = self._by_member() if self.members and part == "val" else [self._gather()]
+        self._seen = []
+        if part == "val":
+            self.held_out = rows
+        outputs, target, *_ = _joined(rows)
         loss = standard_loss(outputs, target)
         self._require_finite(outputs.sum() + loss, "loss")
         scores: metrics.Scores = {"loss": float(loss)}

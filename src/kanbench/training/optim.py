@@ -49,21 +49,26 @@ class CosineDecay(LRScheduler):
     Args:
         T_max: The number of steps. By default, it is as long as the training.
         eta_min: The last rate.
+        warmup: The share of the steps, at the start, over which the rate is let in.
     """
 
-    def __init__(self, optimizer: Optimizer, T_max: int | None = None, eta_min: float = 0.0) -> None:
+    def __init__(
+        self, optimizer: Optimizer, T_max: int | None = None, eta_min: float = 0.0, warmup: float = 0.0
+    ) -> None:
         if T_max is None or T_max < 0:
             raise ValueError(f"expected a T_max of 0 or more, but got {T_max}")
         self.T_max = max(T_max, 1)
         self.eta_min = eta_min
+        self.warmup = warmup
         super().__init__(optimizer)
 
     def _height(self, step: int) -> float:
-        return (1 + math.cos(math.pi * min(step / self.T_max, 1))) / 2
+        let_in = min((step + 0.5) / (self.warmup * self.T_max), 1) if self.warmup > 0 else 1
+        return let_in * (1 + math.cos(math.pi * min(step / self.T_max, 1))) / 2
 
     def get_lr(self) -> list[Any]:
         """From the present rates, so that a change to them, as by the rate finder, lasts."""
-        before = self._height(max(self.last_epoch - 1, 0))
+        before = self._height(self.last_epoch - 1) if self.last_epoch else 1
         shrink = self._height(self.last_epoch) / before if before else 0
         return [self.eta_min + (group["lr"] - self.eta_min) * shrink for group in self.optimizer.param_groups]
 

@@ -46,6 +46,7 @@ def make_result(
             **fields,
             **flat_scores(evaluations),
             **{f"rows_{part}": len(rows) for part, rows in data.prepared.split._asdict().items()},
+            "bag_members": len(data.prepared.members) or None,
             "outputs": data.prepared.schema.outputs,
             "table_hash": data.table.fingerprint,
             "split_hash": splits.fingerprint(data.prepared.split.test),

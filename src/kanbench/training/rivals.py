@@ -1,5 +1,6 @@
 """Baselines from other libraries: LightGBM, CatBoost, and any estimator in scikit-learn's style."""
 
+import copy
 import importlib
 import inspect
 import tempfile
@@ -45,6 +46,10 @@ class LightGBM(Baseline):
         reg_lambda: float = 1.0,
         colsample_bytree: float = 1.0,
         subsample: float = 1.0,
+        extra_trees: bool = False,
+        min_data_per_group: int = 100,
+        cat_smooth: float = 10.0,
+        max_cat_to_onehot: int = 4,
     ) -> None:
         self.library = _library("lightgbm")
         self.min_child_samples = min_child_samples
@@ -55,6 +60,10 @@ class LightGBM(Baseline):
             "reg_lambda": reg_lambda,
             "colsample_bytree": colsample_bytree,
             "subsample": subsample,
+            "extra_trees": extra_trees,
+            "min_data_per_group": min_data_per_group,
+            "cat_smooth": cat_smooth,
+            "max_cat_to_onehot": max_cat_to_onehot,
         }
 
     def fit(self, data: TableModule, seed: int) -> Any:
@@ -171,7 +180,7 @@ class Estimator(Baseline):
 
     def fit(self, data: TableModule, seed: int) -> Any:
         role = "classifier" if data.table.classes else "regressor"
-        if (estimator := self.estimators.get(role)) is None:
+        if (estimator := copy.deepcopy(self.estimators.get(role))) is None:
             raise UserError(f"{data.dataset} needs a {role}, and this Estimator names none.")
         if role == "classifier" and not hasattr(estimator, "predict_proba"):
             raise UserError(f"{type(estimator).__name__} has no predict_proba, which the metrics need.")

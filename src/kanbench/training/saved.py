@@ -1,7 +1,7 @@
 """Opens a run's folder, which may come from a stranger. Needs torch, but not Lightning."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,26 @@ from kanbench import UserError, outputs
 from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.table import Schema
 from kanbench.nn.arrays import load_baseline, raw_inputs
+from kanbench.nn.bags import Bag
 from kanbench.reporting.predictions import Predictions, read_predictions
 from kanbench.training import trust as trusting
 from kanbench.training.checkpoints import (
     FINAL_CHECKPOINT,
     load_weights,
+    network_part,
     read_checkpoint,
     read_config,
     read_preprocessing,
 )
+from kanbench.training.networks import network_of, widths_for
+
+
+def cells_per_row(network: nn.Module, inputs: int) -> int:
+    """About how many numbers a row takes on its way through."""
+    parts = list(network.modules())
+    members = max(part.size if isinstance(part, Bag) else 1 for part in parts)
+    widest = max(inputs, *(getattr(part, "out_features", 0) for part in parts))
+    return max(members * widest, *(getattr(part, "cells_per_row", 0) for part in parts))
 
 
 class Predictor(nn.Module):
@@ -37,16 +48,40 @@ class Predictor(nn.Module):
         self.network = network
         self.eval()
 
-    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        takes_raw = getattr(self.network, "takes_raw_inputs", False)
+    def _inputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        takes_raw = any(getattr(part, "takes_raw_inputs", False) for part in self.network.modules())
         inputs = raw_inputs(numbers, codes) if takes_raw else self.encoder(numbers, codes)
-        return self.encoder.answer(self.network(inputs.to(next(self.network.parameters()).dtype)))
+        return inputs.to(next(self.network.parameters()).dtype)
+
+    def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        return self.encoder.answer(self.network(self._inputs(numbers, codes)))
+
+    def _of_members(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        if not isinstance(bag := self.network, Bag):
+            return self(numbers, codes).unsqueeze(1)
+        outputs = bag.each(bag.share(self._inputs(numbers, codes)))
+        return torch.stack([self.encoder.answer(own) for own in outputs], 1)
 
     @torch.no_grad()
+    def _in_chunks(self, answer: Callable[..., Tensor], numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        chunks = self.encoder.chunks(len(numbers), cells_per_row(self.network, self.encoder.width))
+        return torch.cat(
+            [answer(*(torch.from_numpy(part[rows]) for part in (numbers, codes))) for rows in chunks]
+        ).numpy()
+
     def predict(self, features: pd.DataFrame) -> np.ndarray:
-        numbers, codes = map(torch.from_numpy, self.schema.arrays(features))
-        chunks = self.encoder.chunks(len(features), getattr(self.network, "cells_per_row", 0))
-        return torch.cat([self(numbers[rows], codes[rows]) for rows in chunks]).numpy()
+        return self._in_chunks(self, *self.schema.arrays(features))
+
+    def predict_members(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """`[rows, members, outputs]` for `Schema.arrays`. Their mean is the model's answer. A lone model is one."""
+        return self._in_chunks(self._of_members, numbers, codes)
+
+    def member(self, number: int) -> "Predictor":
+        """One member of a bag, alone."""
+        bag = self.network
+        assert isinstance(bag, Bag)
+        inputs = None if bag.inputs is None else bag.inputs[[number]]
+        return Predictor(self.schema, self.encoder, Bag([bag.member(number)], inputs))
 
 
 @dataclass
@@ -63,7 +98,8 @@ class Run:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.predictor.schema, self.predictor.encoder, self.identity)
+        members = max(part.size if isinstance(part, Bag) else 0 for part in self.predictor.modules())
+        return Preprocessing(self.predictor.schema, self.predictor.encoder, self.identity, members)
 
     def predictions(self, part: str = "test") -> Predictions:
         return read_predictions(self.folder, part)
@@ -104,25 +140,21 @@ def _with_weights_of(network: nn.Module, state: dict[str, Tensor]) -> dict[str, 
     return others | network.state_dict(prefix="network.")
 
 
-def network_state(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
-    state = checkpoint["state_dict"]
-    return {name.removeprefix("network."): value for name, value in state.items() if name.startswith("network.")}
-
-
 def _load_network(
     checkpoint: dict[str, Any], model: dict[str, Any], preprocessing: Preprocessing, trust: Sequence[str]
 ) -> Any:
     if "baseline" in checkpoint["kanbench"]:
-        return load_baseline(network_state(checkpoint))
+        return load_baseline(network_part(checkpoint["state_dict"]), preprocessing.encoder.member_inputs)
     if model.get("class_path"):  # a subclass may have a `forward` or weights of its own
         from kanbench.training.module import TabularModule
 
         module = trusting.build_module(TabularModule, model, trust, {}).build_for(preprocessing)
         load_weights(module, checkpoint["state_dict"])
         return module.predicting_part()
-    widths = [preprocessing.encoder.width, *model["hidden"], preprocessing.schema.outputs]
-    network = trusting.build(model["backbone"], nn.Module, trust, widths)
-    load_weights(network, network_state(checkpoint))
+    widths = widths_for(preprocessing, model["hidden"])
+    backbones = [trusting.build(model["backbone"], nn.Module, trust, widths) for _ in range(preprocessing.members or 1)]
+    network = network_of(backbones, widths[0], preprocessing)
+    load_weights(network, network_part(checkpoint["state_dict"]))
     return network
 
 

@@ -30,6 +30,16 @@ class _KernelsDropoutMask(TorchFunctionMode):
 
 
 @contextmanager
+def using_definitions() -> Iterator[None]:
+    """Plain torch for a while, in this thread alone and with no note of it."""
+    token = forced_path.set(False)
+    try:
+        yield
+    finally:
+        forced_path.reset(token)
+
+
+@contextmanager
 def _trying(module: nn.Module, kernel: bool) -> Iterator[None]:
     """Force one path, and leave no trace in the random stream or in statistics that the module keeps."""
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
@@ -49,7 +59,7 @@ def _probe(x: Tensor, generator: torch.Generator) -> Tensor:
     real = x.detach().reshape(-1, x.shape[-1])[:ROWS].nan_to_num(0, 0, 0).clamp(-1e6, 1e6)
     noise = x.new_empty(ROWS, x.shape[-1]).normal_(generator=generator)
     sizes = torch.logspace(-1, 2, ROWS, dtype=x.dtype, device=x.device).unsqueeze(1)
-    return torch.cat([real, noise * sizes]).requires_grad_(x.requires_grad)
+    return torch.cat([real, noise * sizes])
 
 
 def _value_and_gradients(module: nn.Module, probe: Tensor, y: Tensor, weights: Tensor) -> list[Tensor]:
@@ -65,6 +75,9 @@ def kernel_matches(module: nn.Module, x: Tensor) -> bool | None:
     """Whether outputs and gradients agree. None if the definition itself fails, as it will on the real input."""
     generator = torch.Generator().manual_seed(0)
     probe = _probe(x, generator)
+    if getattr(module, "is_stacked", False):
+        probe = probe.repeat(len(x), 1, 1)
+    probe.requires_grad_(x.requires_grad)
     try:
         with _trying(module, kernel=False), _KernelsDropoutMask():
             y = module.forward(probe)

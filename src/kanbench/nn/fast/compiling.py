@@ -55,12 +55,13 @@ def kernel(function: Callable[..., Any], boundscheck: bool = False) -> Any:
 
     def compile_alone(signature: Any) -> Any:
         global seconds, cpu_seconds
-        start, cpu_start = time.perf_counter(), time.process_time()
+        # Not `+=` afterwards: a kernel that calls another compiles it within this time.
+        start, cpu_start = time.perf_counter() - seconds, time.process_time() - cpu_seconds
         # Two processes that add to Numba's index at once can file one's code under the other's signature.
-        with FileLock(folder / ".lock") if folder else nullcontext():
+        with FileLock(folder / ".lock", is_singleton=True) if folder else nullcontext():
             compiled = compile_now(signature)
-        seconds += time.perf_counter() - start
-        cpu_seconds += time.process_time() - cpu_start
+        seconds = time.perf_counter() - start
+        cpu_seconds = time.process_time() - cpu_start
         return compiled
 
     dispatcher.compile = compile_alone

@@ -111,6 +111,8 @@ class _DenseLayer(torch.autograd.Function):
 def _linear(x: Tensor, layer: Any) -> Tensor:
     if _ONEDNN and x.ndim == 2 and len(x) * layer.weight.numel() >= LARGE_PRODUCT:
         return _DenseLayer.apply(x, layer.weight, layer.bias)
+    if layer.is_stacked:
+        return torch.baddbmm(layer.bias.unsqueeze(1), x, layer.weight.mT)
     return F.linear(x, layer.weight, layer.bias)
 
 

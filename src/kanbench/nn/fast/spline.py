@@ -17,7 +17,6 @@ from kanbench.nn.splines import pieces
 
 Spec = tuple[Callable[..., Tensor], int, Tensor]  # a layer's definition in plain torch, its degree and its grid_range
 FEW_ROWS = 3
-_NO_GRADIENT = np.empty((0, 0), np.float32)
 
 
 @cache
@@ -47,25 +46,29 @@ def _layers(specs: Sequence[Spec], weights: Sequence[Tensor]) -> list[tuple[Any,
 
 def _forward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int) -> np.ndarray:
     grid, base, spline, scaler = layer
-    (outputs, inputs, splines), values = spline.shape, _polynomials(degree)[0]
+    (*members, outputs, inputs, splines), values = spline.shape, _polynomials(degree)[0]
     # The kernels check no bounds.
-    if x.shape[1] != inputs:
+    if x.shape[-1] != inputs or x.shape[:-2] != spline.shape[:-3]:
         raise ValueError(f"expected input of shape [..., {inputs}], but got {list(x.shape)}")
-    if not (base.shape == scaler.shape == (outputs, inputs) and grid.shape == (inputs, 2)):
+    if not (base.shape == scaler.shape == spline.shape[:-1] and grid.shape == (*members, inputs, 2)):
         raise ValueError(f"the weights and grid_range disagree with base_weight's shape {list(base.shape)}")
-    y = np.empty((len(x), outputs), np.float32)
-    if len(x) <= FEW_ROWS and inputs * splines >= UNIT:
+    y = np.empty((*x.shape[:-1], outputs), np.float32)
+    if not members and len(x) <= FEW_ROWS and inputs * splines >= UNIT:
         kernels.forward_few(x, layer, values, y)
     else:
-        run(kernels.forward, (x, layer, values, _width(outputs, inputs), y), len(x), _work(x, outputs))
+        kernel = kernels.forward_members if members else kernels.forward
+        run(kernel, (x, layer, values, _width(outputs, inputs), y), len(x), _work(x, outputs))
     return y
 
 
 def _backward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int, dy: np.ndarray, into_x: bool) -> Any:
-    outputs, inputs = layer[1].shape
-    grads = (np.empty_like(x) if into_x else _NO_GRADIENT, *map(np.empty_like, layer[1:]))
+    *members, outputs, inputs = layer[1].shape
+    grads = (np.empty_like(x) if into_x else np.empty((*members, 0, 0), np.float32), *map(np.empty_like, layer[1:]))
     arguments = (x, layer, *_polynomials(degree), _width(outputs, inputs), dy, grads)
-    run(kernels.backward, arguments, inputs, _work(x, outputs))
+    if members:
+        run(kernels.backward_members, arguments, len(x), _work(x, outputs))
+    else:
+        run(kernels.backward, arguments, inputs, _work(x, outputs))
     return grads
 
 
@@ -99,7 +102,7 @@ class _SplineLayers(torch.autograd.Function):
 
 
 def spline_layers(layers: Sequence[Any], x: Tensor, *weights: Tensor) -> Tensor:
-    """`KANLinear` layers in turn on `[rows, inputs]`, each with three of the weights, as one autograd node."""
+    """`KANLinear` layers in turn on `[rows, inputs]`, or `[members, rows, inputs]`, each with three of the weights."""
     specs = [(layer.plain, layer.degree, layer.grid_range) for layer in layers]
     if torch.is_grad_enabled():
         return _SplineLayers.apply(specs, x, *weights)

@@ -256,6 +256,26 @@ def backward(
         sums[:] = 0
 
 
+@inline
+def _member(arrays: Any, k: int) -> Any:
+    return arrays[0][k], arrays[1][k], arrays[2][k], arrays[3][k]
+
+
+@kernel
+def forward_members(x: Array, layer: Any, pieces: Any, width: Any, y: Array, start: int, stop: int) -> None:
+    """Members `start..stop` of a bag, whose arrays all have the members as their first axis."""
+    for k in range(start, stop):
+        forward(x[k], _member(layer, k), pieces, width, y[k], np.intp(0), x.shape[1])
+
+
+@kernel
+def backward_members(
+    x: Array, layer: Any, pieces: Any, slopes: Any, width: Any, dy: Array, grads: Any, start: int, stop: int
+) -> None:
+    for k in range(start, stop):
+        backward(x[k], _member(layer, k), pieces, slopes, width, dy[k], _member(grads, k), np.intp(0), x.shape[2])
+
+
 @kernel
 def forward_few(x: Array, layer: Any, pieces: Any, y: Array) -> None:
     """The forward pass for so few rows that filling the table would cost more than it saves."""

@@ -1,0 +1,19 @@
+# What recipes.py can score by name: each row's layers of config.
+default: [&bagged recipes/bagged.yaml]
+mlp: [*bagged, recipes/bagged_mlp.yaml]
+one_network: [*bagged, {data.members: 1}]
+adamw: [*bagged, {model.optimizer: {class_path: kanbench.training.optim.AdamW, init_args: {lr: 0.03, weight_decay: 0.15}}}]
+no_gates: [*bagged, {model.backbone.gate: null}]
+no_products: [*bagged, {model.backbone.products: 0}]
+no_log_link: [*bagged, {model.backbone.log_link: false}]
+one_hidden_layer: [*bagged, {model.hidden: [64]}]
+quantiles_only: [*bagged, {data.scaling: quantile}]
+no_lookups: [*bagged, {data.target_encoding: false, data.category_counts: false, data.target_means: none}]
+no_moving_average:
+  - *bagged
+  - trainer.callbacks: null
+  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12, forgive_confidence: true}}]
+no_forgiving:
+  - *bagged
+  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12}}]
+strong: [recipes/strong.yaml]

@@ -1,0 +1,23 @@
+# kanbench sweep configs/sweeps/arena.yaml
+# TabArena's protocol on its first split: bags of eight, tuned and blended by their out-of-fold predictions.
+# It needs the rivals extra, and the tables as a folder named tabarena in the data folder: see docs/datasets.md.
+title: The KAN on TabArena
+trials: 12
+published: groups/tabarena_published.csv
+published_anchor: RF (default)
+published_counterparts:
+  lightgbm (default): GBM (default)
+  lightgbm (tuned): GBM (tuned)
+  lightgbm (blended): GBM (tuned + ensemble)
+  catboost: CAT (default)
+notes:
+  - The tables were rebuilt from third-party copies, and their splits regenerated with OpenML's algorithm.
+  - As in TabArena, the test split ignores duplicate rows. The members' folds respect them.
+set: {data.members: 8}
+datasets:
+  rebuilt: {folder: tabarena}
+models:
+  kan: {configs: [recipes/bagged.yaml], space: spaces/bagged_kan.yaml}
+  mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/bagged_mlp.yaml}
+  lightgbm: {space: spaces/bagged_lightgbm.yaml}
+  catboost: {space: {}}
