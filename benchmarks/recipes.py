@@ -4,6 +4,7 @@ Each argument is the name of a row of ablation.yaml, or else a config file to la
 """
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -21,6 +22,7 @@ FARTHEST = 1.2  # so that one table with a tiny error cannot decide a mean
 
 def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
     """The CPU time is that of a whole run, from reading the table to storing the predictions."""
+    logging.getLogger("kanbench").disabled = True  # each MLP would say that it has no kernel
     from kanbench.nn.fast import compiling
     from kanbench.reporting.predictions import read_predictions
     from kanbench.training.run import fit
@@ -64,7 +66,7 @@ if __name__ == "__main__":
     wanted = [(r, t, s) for r in options.recipes for s in options.split_seeds for t in options.tables or tables()]
     earlier = pd.read_csv(options.out).to_dict("records") if options.out and options.out.exists() else []
     rows = {(row["recipe"], row["table"], row["split_seed"]): row for row in earlier}
-    pool = get_reusable_executor(options.workers)
+    pool = get_reusable_executor(options.workers, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15", "OMP_NUM_THREADS": "1"})
     for key, job in {key: pool.submit(score, *key) for key in wanted if key not in rows}.items():
         rows[key] = job.result()
         if options.out:

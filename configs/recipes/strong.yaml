@@ -1,5 +1,5 @@
 # kanbench fit --config configs/gamma.yaml --config configs/recipes/strong.yaml
-# The recipe behind compare and the estimators. It is the same for every table.
+# One plain KAN, the same for every table. It is behind the strong and tuned studies, and can be pruned and edited.
 data:
   init_args:
     scaling: quantile

@@ -1,5 +1,5 @@
 # kanbench sweep configs/sweeps/strong.yaml
-# One recipe for every table, against gradient boosting. `compare` runs it on your file, by its own metric.
+# One recipe for every table, against gradient boosting.
 title: The strong recipe
 metric: accuracy
 configs: [recipes/strong.yaml]

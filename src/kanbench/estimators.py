@@ -1,6 +1,6 @@
 """The KAN as a scikit-learn estimator, trained by the recipe in configs/recipes/bagged.yaml."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -19,9 +19,13 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from kanbench.data import splits
 from kanbench.data.base import TableModule
-from kanbench.data.table import Schema, Table, as_category
+from kanbench.data.files.cells import Cells, cells_of
+from kanbench.data.files.columns import ColumnReader
+from kanbench.data.files.infer import features_of, read_column, trained_features
+from kanbench.data.files.options import ReadOptions
+from kanbench.data.files.roles import Target
+from kanbench.data.table import Table, Task
 from kanbench.paths import CONFIGS
 from kanbench.training.config import parse
 from kanbench.training.in_memory import RECIPE_KEYS, fit_in_memory, one_at_a_time
@@ -31,35 +35,22 @@ from kanbench.training.trainer import as_list
 RECIPE = CONFIGS / "recipes" / "bagged.yaml"
 _RECIPE = yaml.safe_load(RECIPE.read_bytes())
 _OPTIMIZER = _RECIPE["model"]["optimizer"]["init_args"]
-_NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 FEWEST_ROWS_TO_VALIDATE = 80
 
 
-@dataclass(kw_only=True, eq=False)
-class AllRows(TableModule):
-    """A table in memory, with no test rows."""
-
-    def split_rows(self) -> splits.Split:
-        rows, groups = np.arange(len(self.table.target)), splits.duplicate_groups(self.table)
-        fraction = self.val_fraction if groups.max() + 1 >= FEWEST_ROWS_TO_VALIDATE else 0
-        return splits.Split(*splits.hold_validation(self.table, rows, groups, fraction, self.split_seed), rows[:0])
+def _cells(frame: pd.DataFrame) -> Cells:
+    cells = cells_of(frame)
+    for name, numbers in cells.frame.select_dtypes(float).items():
+        if np.isinf(numbers).any():
+            raise ValueError(f"column {name!r} contains infinity.")
+    return cells
 
 
-def _column(name: str, values: pd.Series, schema: Schema | None) -> pd.Series:
-    """As numbers or categories: whichever it was in training, or else by its type. Times count as numbers."""
-    if values.dtype.kind == "M":
-        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
-    if values.dtype.kind == "m":
-        values = values.dt.total_seconds()
-    if not (name in schema.numbers if schema else pd.api.types.infer_dtype(values.dropna()) in _NUMERIC):
-        return as_category(values)
-    try:
-        numbers = pd.to_numeric(values).astype(float)
-    except ValueError as error:
-        raise ValueError(f"column {name!r} held numbers in training: {error}") from error
-    if np.isinf(numbers).any():
-        raise ValueError(f"column {name!r} contains infinity.")
-    return numbers
+def _table(frame: pd.DataFrame, target: pd.Series, task: Task) -> Table:
+    """Each column is of the kind that it would be in a file, but none is left out."""
+    reader, evidence = ColumnReader(_cells(frame), ReadOptions()), Target(target, task == "classification")
+    parsed = [read_column(reader, name, evidence) for name in frame]
+    return Table.build(features_of(parsed), target, task, [column for column, _ in parsed])
 
 
 def _weighted(table: Table, weights: np.ndarray | None) -> Table:
@@ -78,7 +69,7 @@ def _joined(recipes: list[Any], own: list[Any]) -> list[Any]:
 
 
 class _KANEstimator(BaseEstimator):
-    """Takes arrays or DataFrames. Columns that are not numeric are categories, and values may be missing.
+    """Takes arrays or DataFrames. Columns are read as a file's are, and values may be missing.
 
     Args:
         hidden: The hidden widths. An empty tuple gives an additive model.
@@ -129,8 +120,7 @@ class _KANEstimator(BaseEstimator):
             frame = X.reset_index(drop=True)
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [str(position) for position in range(frame.shape[1])])
-        schema = None if reset else self.predictor_.schema
-        return pd.DataFrame({name: _column(name, frame.iloc[:, at], schema) for at, name in enumerate(names)})
+        return frame.set_axis(list(names), axis=1)
 
     def _target(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, ensure_2d=False, dtype=float, input_name="y")
@@ -145,9 +135,10 @@ class _KANEstimator(BaseEstimator):
         check_scalar(self.weight_decay, "weight_decay", Real, min_val=0)
         check_scalar(self.validation_fraction, "validation_fraction", Real, min_val=0, max_val=0.5)
 
-    def _options(self, seed: int) -> dict[str, Any]:
+    def _options(self, seed: int, table: Table) -> dict[str, Any]:
         """What this estimator changes in the recipe."""
-        rows = {"members": self.members, "val_fraction": self.validation_fraction, "split_seed": seed}
+        held_out = self.validation_fraction if len(table.target) >= FEWEST_ROWS_TO_VALIDATE else 0
+        rows = {"split": "none", "members": self.members, "val_fraction": held_out, "split_seed": seed}
         return {
             "data": {"init_args": rows},
             "model": {
@@ -178,10 +169,10 @@ class _KANEstimator(BaseEstimator):
         generator = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         seed = int(generator.randint(2**31))
         task = "classification" if is_classifier(self) else "regression"
-        table = Table.build(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
+        table = _table(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
         table = _weighted(table, self._weights(target, sample_weight))
         with one_at_a_time:
-            parts = parse({"data": AllRows}, RECIPE, self._options(seed)).build()
+            parts = parse({"data": TableModule}, RECIPE, self._options(seed, table)).build()
         data = parts.data.with_table(table)
         recipe = {key: parts.trainer[key] for key in RECIPE_KEYS}
         own = self.trainer_options or {}
@@ -192,7 +183,8 @@ class _KANEstimator(BaseEstimator):
 
     def _answers(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "predictor_")
-        return self.predictor_.predict(self._features(X, reset=False))
+        cells = _cells(self._features(X, reset=False))
+        return self.predictor_.predict(trained_features(cells, self.predictor_.schema, ReadOptions()))
 
 
 _DEFAULT = _KANEstimator()

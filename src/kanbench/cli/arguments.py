@@ -69,6 +69,9 @@ def build_parser() -> ArgumentParser:
     compare.add_argument("--task", choices=["classification", "regression"])
     compare.add_argument("--metric", metavar="NAME", help="default: auroc for two classes, log_loss for more, or rmse")
     compare.add_argument("--positive", metavar="CLASS", help="the positive one of two classes")
+    compare.add_argument(
+        "--threshold", type=float, metavar="P", help="default: for a rare class, the one with the best F1"
+    )
     compare.add_argument("--group-by", metavar="COLUMN", help="keep rows with equal values on one side of each split")
     compare.add_argument("--order-by", metavar="COLUMN", help="train on the past and test on what follows")
     compare.add_argument("--dry-run", action="store_true", help="print what was understood, and stop")
@@ -89,6 +92,8 @@ def build_parser() -> ArgumentParser:
     predict = command("predict", "score new rows with a trained model", of_run=True)
     predict.add_argument("file", type=Path, help="the rows")
     predict.add_argument("--out", type=Path, required=True, metavar="CSV")
+    predict.add_argument("--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to copy")
+    predict.add_argument("--threshold", type=float, metavar="P", help="the probability from which a row is a case")
     _add_file_options(predict)
 
     explain = command("explain", "write a page that shows what a model learned", of_run=True)

@@ -1,5 +1,6 @@
 """One function for each subcommand. Imports are local, so that `--help` and `report` never load torch."""
 
+import shlex
 import sys
 from argparse import Namespace
 from dataclasses import fields
@@ -84,8 +85,10 @@ def sweep(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from kanbench.study.compare import compare_spec, default_folder, describe, keep_best
-    from kanbench.study.sweep import run_sweep
+    from kanbench.reporting.advice import answer
+    from kanbench.reporting.report import write_report
+    from kanbench.reporting.verdict import ranking_text
+    from kanbench.study.compare import compare_spec, default_folder, describe, run_comparison
 
     reading = _read_options(options)
     selection = {"drop": options.drop or [], "group_by": options.group_by, "order_by": options.order_by}
@@ -95,10 +98,13 @@ def compare(options: Namespace) -> None:
         return
     out = options.out or default_folder(options.file, table)
     spec = compare_spec(options.file, table, reading | selection, out, options.metric)
-    run_sweep(spec, out, options.workers)
-    failures = _report_on_sweep(out)
-    print(keep_best(out, spec.job))
-    _exit_if_failed(failures)
+    study = run_comparison(spec, table, out, options.workers, options.threshold)
+    page = write_report(study, out)
+    if study.findings:
+        print(ranking_text(study, study.datasets[0]), *answer(study, study.findings), sep="\n")
+        print(f"To use it: kanbench predict {shlex.quote(str(out / 'best'))} NEW_ROWS --out predictions.csv")
+    print(f"Report: {page}")
+    _exit_if_failed(len(study.failures))
 
 
 def predict(options: Namespace) -> None:
@@ -109,8 +115,9 @@ def predict(options: Namespace) -> None:
     from kanbench.training.saved import load_run
 
     run = load_run(options.run, options.trust)
+    reading, decision = ReadOptions(**_read_options(options)), run.decision_at(options.threshold)
     with outputs.writing(options.out, job) as partial:
-        count, notes = predict_file(run.predictor, options.file, partial, ReadOptions(**_read_options(options)))
+        count, notes = predict_file(run.predictor, options.file, partial, reading, options.keep, decision)
     print(*notes, f"Wrote {count:,} predictions to {options.out}", sep="\n")
 
 
@@ -128,5 +135,5 @@ def export(options: Namespace) -> None:
 
     run = load_run(options.run, options.trust)
     with outputs.writing(options.out, job) as partial:
-        export_onnx(run.predictor, partial)
+        export_onnx(run.predictor, partial, run.decision)
     print(f"Wrote {options.out}")

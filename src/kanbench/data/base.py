@@ -33,6 +33,7 @@ class TableModule(LightningDataModule):
 
     Args:
         split: `folds` keeps classes balanced, and groups and duplicates whole. `rows` is a plain random split.
+            With `none` there are no test rows, for a model that is to be used.
         folds: The test rows are one part in this many.
         fold: Which part is the test set, from 0.
         split_seed: Shuffles the rows into folds.
@@ -49,6 +50,7 @@ class TableModule(LightningDataModule):
         target_means: Add the mean target of each value of an erratic number, `cross_fitted` or `in_sample`.
         target_encoding: Add each category's cross-fitted mean target, for a column of over ten levels.
         category_counts: Add how common each category is, for such a column.
+        extrapolate: Beyond a number's training range, continue any clear trend of a regression's target.
         max_categories: One-hot inputs for each column, given to its most frequent values.
         batch_size: Rows in a training batch.
         min_batches: Shrink the batches, to no fewer than 16 rows, until an epoch has this many.
@@ -59,7 +61,7 @@ class TableModule(LightningDataModule):
     objective: ClassVar[Task] = "classification"
     has_own_folds: ClassVar[bool] = False  # whose number is known only once the table is loaded
 
-    split: Literal["folds", "rows"] = "folds"
+    split: Literal["folds", "rows", "none"] = "folds"
     folds: int = 5
     fold: int = 0
     split_seed: int = 0
@@ -76,6 +78,7 @@ class TableModule(LightningDataModule):
     target_means: TargetMeans = "none"
     target_encoding: bool = False
     category_counts: bool = False
+    extrapolate: bool = False
     max_categories: int = limits.KEPT_CATEGORIES
     batch_size: int = 512
     min_batches: int = 1
@@ -91,9 +94,9 @@ class TableModule(LightningDataModule):
             "members, batch_size, min_batches and max_categories must be positive": (
                 min(self.members, self.batch_size, self.min_batches, self.max_categories) > 0
             ),
-            "split: rows has no folds; vary split_seed": self.split == "folds" or self.fold == 0,
+            f"split: {self.split} has no folds; vary split_seed": self.split == "folds" or self.fold == 0,
             "order_by cannot go with group_by or split: rows": (
-                not self.order_by or (not self.group_by and self.split == "folds")
+                not self.order_by or (not self.group_by and self.split != "rows")
             ),
             "scale_only needs scaling: standard": self.scale_only is None or self.scaling == "standard",
         }
@@ -144,6 +147,8 @@ class TableModule(LightningDataModule):
 
     def split_rows(self) -> splits.Split:
         table = self.table
+        if self.split == "none":
+            return splits.without_test(table, self.val_fraction, self.split_seed)
         if table.times is not None:
             return splits.by_time(table.times, self.folds, self.fold, self.val_fraction)
         if self.split == "rows":
@@ -163,9 +168,8 @@ class TableModule(LightningDataModule):
         return Encoding(**{option.name: getattr(self, option.name) for option in fields(Encoding)})
 
     def _encode(self, split: splits.Split, members: list[splits.Member], schema: Schema, encoder: Encoder) -> Prepared:
-        tensors = encode(self.table, split, members, schema, encoder, self._encoding)
         weights = row_weights(self.table, split.train, self.class_weight)
-        return Prepared(split, schema, encoder, tensors, weights, members)
+        return encode(self.table, split, members, schema, encoder, self._encoding, weights)
 
     @cached_property
     def prepared(self) -> Prepared:

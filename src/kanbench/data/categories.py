@@ -14,8 +14,9 @@ from kanbench.data.encoder import tamed
 from kanbench.data.table import Table
 
 FEW_LEVELS = 10  # one-hot inputs alone serve these
-PRIOR_ROWS = 10.0  # shrinks a rare level's mean towards the overall one
+SMOOTHINGS = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # rows at the overall mean that are added to each level's
 MOST_CLASSES = 10  # the commonest classes get a mean each
+FEWEST_REPEATS = 30  # with fewer, the variance within a level is not known
 FOLDS = 10
 
 
@@ -23,6 +24,17 @@ def counts(codes: np.ndarray, levels: int) -> np.ndarray:
     """On a log scale, from -1 for a level that is unseen or seen once to 1 for the commonest."""
     logs = np.log(np.bincount(codes + 1, minlength=levels + 1).clip(min=1))
     return 2 * logs / (logs.max() or 1) - 1
+
+
+def smoothing(codes: np.ndarray, target: np.ndarray) -> float:
+    """Empirical Bayes: the variance within the levels over that between them, rounded up to one of `SMOOTHINGS`."""
+    sizes = np.bincount(codes)
+    means = np.bincount(codes, target) / sizes.clip(min=1)
+    repeats = len(codes) - np.count_nonzero(sizes)
+    if repeats < FEWEST_REPEATS:
+        return SMOOTHINGS[-1]
+    within = np.square(target - means[codes]).sum() / repeats
+    return next((rows for rows in SMOOTHINGS if rows * (target.var() - within) >= within), SMOOTHINGS[-1])
 
 
 class TargetEncoding:
@@ -41,22 +53,31 @@ class TargetEncoding:
         commonest = np.argsort(-np.bincount(target, minlength=classes), kind="stable")[:MOST_CLASSES]
         return [(target == label).astype(float) for label in np.sort(commonest)]
 
-    def _encoder(self, **options: object) -> TargetEncoder:
-        encoder = TargetEncoder(self.categories, target_type="continuous", smooth=PRIOR_ROWS, **options)
-        return encoder.set_output(transform="default")
+    def _encoders(self, **options: object) -> Iterator[tuple[TargetEncoder, int, np.ndarray, np.ndarray]]:
+        """Each with its target's number, its columns and its target. Columns that are smoothed alike share one."""
+        for number, target in enumerate(self._targets()):
+            each = np.array([smoothing(codes, target) for codes in self.codes.T])
+            for smooth in np.unique(each):
+                columns = np.flatnonzero(each == smooth)
+                categories = [self.categories[column] for column in columns]
+                encoder = TargetEncoder(categories, target_type="continuous", smooth=smooth, **options)
+                yield encoder.set_output(transform="default"), number, columns, target
 
-    def _scaled(self, means: np.ndarray, fitted: TargetEncoder, column: int) -> np.ndarray:
+    def _scaled(self, means: np.ndarray, fitted: TargetEncoder, position: int, column: int) -> np.ndarray:
         """Mostly within the splines' range. The spread is the whole fit's: a cross-fitted one may be only noise."""
-        spread = fitted.encodings_[column][self.codes[:, column]].std()
+        spread = fitted.encodings_[position][self.codes[:, column]].std()
         is_flat = spread <= 1e-9 * abs(fitted.target_mean_)
         return np.zeros_like(means) if is_flat else tamed(torch.tensor(means - fitted.target_mean_) / spread).numpy()
 
-    def lookups(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each input's column, and its lookup."""
-        for target in self._targets():
-            fitted = self._encoder().fit(self.codes, target)
-            for column, means in enumerate(fitted.encodings_):
-                yield column, self._scaled(np.r_[fitted.target_mean_, means], fitted, column)
+    def lookups(self) -> list[np.ndarray]:
+        """For each target in turn, one for each column."""
+        found = {}
+        for encoder, number, columns, target in self._encoders():
+            encoder.fit(self.codes[:, columns], target)
+            for position, column in enumerate(columns):
+                means = np.r_[encoder.target_mean_, encoder.encodings_[position]]
+                found[number, column] = self._scaled(means, encoder, position, column)
+        return [found[key] for key in sorted(found)]
 
     def cross_fitted(self) -> np.ndarray:
         """The inputs of the rows themselves. None is fitted to the row's own target, or to those of its group."""
@@ -66,9 +87,9 @@ class TargetEncoding:
             return np.zeros((len(self.rows), len(self._targets()) * len(self.categories)))
         fold = splits.assign_folds(None, groups, folds, seed=0)
         parts = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(folds)]
-        inputs = []
-        for target in self._targets():
-            fitted = self._encoder(cv=parts)
-            means = fitted.fit_transform(self.codes, target)
-            inputs += [self._scaled(own, fitted, column) for column, own in enumerate(means.T)]
-        return np.stack(inputs, 1)
+        found = {}
+        for encoder, number, columns, target in self._encoders(cv=parts):
+            means = encoder.fit_transform(self.codes[:, columns], target)
+            for position, column in enumerate(columns):
+                found[number, column] = self._scaled(means[:, position], encoder, position, column)
+        return np.stack([found[key] for key in sorted(found)], 1)

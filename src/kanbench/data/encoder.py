@@ -31,6 +31,8 @@ class Encoder(nn.Module):
     """
 
     fill: Tensor  # [numbers] what replaces a missing value
+    ends: Tensor  # [2, numbers] the lowest and highest in training
+    slopes: Tensor  # [2, numbers] at which the target goes on beyond them, if any does
     source: Tensor  # [scaled] the number behind each scaled input
     knots: Tensor  # [scaled, points] and
     levels: Tensor  # [scaled, points]: a piecewise linear map, if points > 0
@@ -90,6 +92,24 @@ class Encoder(nn.Module):
         slope = self.levels.diff() / torch.where(run > 0, run, 1)
         return (self.levels.gather(1, left) + slope.gather(1, left) * (x - self.knots.gather(1, left))).T
 
+    def _excess(self, numbers: Tensor) -> Tensor:
+        """How far each number lies beyond an end at which it has a slope."""
+        below = torch.where((numbers < self.ends[0]) & (self.slopes[0] != 0), numbers - self.ends[0], 0)
+        return torch.where((numbers > self.ends[1]) & (self.slopes[1] != 0), numbers - self.ends[1], below)
+
+    def trend(self, numbers: Tensor) -> Tensor:
+        """`[rows, 1]`: the part of the target that the slopes supply, and that a model therefore does not learn."""
+        excess = self._excess(numbers)
+        return (excess * torch.where(excess > 0, self.slopes[1], self.slopes[0])).sum(1, keepdim=True)
+
+    def finish(self, answers: Tensor, numbers: Tensor) -> Tensor:
+        """Any model's answers, with trends continued, and not negative if the target never was."""
+        if len(self.slopes):
+            answers = answers + self.trend(numbers)
+        if len(self.target_range):
+            answers = torch.where(self.target_range[0] >= 0, answers.clamp(min=0), answers)
+        return answers
+
     def scale_numbers(self, x: Tensor) -> Tensor:
         return self._interpolate(x) if self.knots.shape[1] else ((x - self.mean) / self.scale).clamp(-FAR, FAR)
 
@@ -99,6 +119,8 @@ class Encoder(nn.Module):
         parts = []
         if len(self.fill):
             numbers = torch.where(missing, self.fill, numbers)
+        if len(self.slopes):
+            numbers = numbers - self._excess(numbers)
         if len(self.source):
             parts.append(self.scale_numbers(numbers))
         if len(self.lookup_column):
@@ -139,7 +161,7 @@ def _from_format_1(state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     owner[len(state["fill"]) : len(state["source"])] = 0
     none = owner[:0]
     indices = dict.fromkeys(["lookup_column", "lookup_start", "straight"], none)
-    values = dict.fromkeys(["lookup_values", "target_range", "class_shares"], none.double())
+    values = dict.fromkeys(["ends", "slopes", "lookup_values", "target_range", "class_shares"], none.double())
     return {**state, **indices, **values, "owner": owner}
 
 
@@ -163,7 +185,7 @@ class Preprocessing:
         self.require_same_rows(trained)
         for name, ours in self.encoder.state_dict().items():
             theirs = trained.encoder.get_buffer(name)
-            if name in ("target_range", "class_shares"):  # they make no input, and format 1 lacks them
+            if name in ("ends", "target_range", "class_shares"):  # they make no input, and format 1 lacks them
                 continue
             if ours.shape != theirs.shape or not ours.allclose(theirs):
                 raise UserError(

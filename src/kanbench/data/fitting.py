@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from sklearn.preprocessing import StandardScaler
 
 from kanbench import UserError
-from kanbench.data import categories, limits, target_means
+from kanbench.data import categories, limits, target_means, trends
 from kanbench.data.encoder import FAR, KNOTS, SHARED, Encoder
 from kanbench.data.table import Schema, Table
 from kanbench.data.target_means import TargetMeans
@@ -33,6 +34,7 @@ class Encoding:
     target_means: TargetMeans = "none"
     target_encoding: bool = False
     category_counts: bool = False
+    extrapolate: bool = False
     max_categories: int = limits.KEPT_CATEGORIES
 
 
@@ -127,7 +129,7 @@ def _category_lookups(
         found += [(SHARED, (column, categories.counts(codes[:, column], size))) for column, size in levels.items()]
     for member, own in enumerate(members if options.target_encoding else ()):
         encoding = categories.TargetEncoding(table, rows[own], codes[own][:, columns], list(levels.values()))
-        found += [(member, (columns[position], values)) for position, values in encoding.lookups()]
+        found += [(member, lookup) for lookup in zip(cycle(columns), encoding.lookups())]
     return found
 
 
@@ -162,6 +164,8 @@ def fit_encoder(
     lookups = _category_lookups(table, rows, schema, options, members)
     state = _number_inputs(numbers, names, options, [found for _, found in maps]) | {
         "fill": fill.to_numpy(float),
+        "ends": np.stack([numbers.min(0), numbers.max(0)]),
+        "slopes": np.zeros(0),
         "lookup_column": np.array([column for _, (column, _) in lookups], np.int64),
         "lookup_start": np.cumsum([1, *(len(values) for _, (_, values) in lookups)])[:-1],
         "lookup_values": np.concatenate([[], *(values for _, (_, values) in lookups)]),
@@ -174,7 +178,22 @@ def fit_encoder(
     after = [SHARED] * (len(state["straight"]) + len(state["flagged"]) + sum(sizes))
     state["owner"] = np.array(before + [owner for owner, _ in maps + lookups] + after)
     _check_size(table, len(state["owner"]))
-    return schema, Encoder({name: torch.tensor(values) for name, values in state.items()})
+    encoder = Encoder({name: torch.tensor(values) for name, values in state.items()})
+    if options.extrapolate and names and not table.classes:
+        # The members of a time-ordered bag stop at different times, so the trend takes over where the first one stops.
+        known = np.arange(len(rows)) if table.times is None else min(members, key=len)
+        if (slopes := _slopes(table, rows[known], schema, encoder)).any():
+            encoder.slopes = torch.tensor(slopes)
+            encoder.ends = torch.tensor(np.stack([numbers[known].min(0), numbers[known].max(0)]))
+    return schema, encoder
+
+
+def _slopes(table: Table, rows: np.ndarray, schema: Schema, encoder: Encoder) -> np.ndarray:
+    rows = np.random.default_rng(0).permutation(rows)[: trends.MOST_ROWS]
+    numbers, codes = schema.arrays(table.features.iloc[rows])
+    hot = codes[:, encoder.hot_column.numpy()] == encoder.hot_code.numpy()
+    filled = np.where(np.isnan(numbers), encoder.fill.numpy(), numbers)
+    return trends.end_slopes(filled, hot, table.target[rows])
 
 
 def _check_size(table: Table, inputs: int) -> None:

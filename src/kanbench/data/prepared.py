@@ -20,6 +20,7 @@ class Prepared:
     schema: Schema
     encoder: Encoder
     tensors: dict[str, tuple[Tensor, Tensor]]  # inputs and target for train, val and test
+    target: np.ndarray  # what a model learns for each of the table's rows: the target, less any trend
     row_weights: Tensor | None  # of all the table's rows
     members: list[Member] = field(default_factory=list)  # empty for one model
 
@@ -61,12 +62,21 @@ def training_positions(split: Split, members: list[Member]) -> list[np.ndarray]:
 
 
 def encode(
-    table: Table, split: Split, members: list[Member], schema: Schema, encoder: Encoder, options: Encoding
-) -> dict[str, tuple[Tensor, Tensor]]:
+    table: Table,
+    split: Split,
+    members: list[Member],
+    schema: Schema,
+    encoder: Encoder,
+    options: Encoding,
+    weights: Tensor | None,
+) -> Prepared:
     numbers, codes = schema.arrays(table.features)
+    learned = table.target
+    if len(encoder.slopes):
+        learned = learned - encoder.trend(torch.from_numpy(numbers))[:, 0].numpy()
     tensors: dict[str, tuple[Tensor, Tensor]] = {}
     for part, rows in split._asdict().items():
-        target = torch.from_numpy(table.target[rows])
+        target = torch.from_numpy(learned[rows])
         if members and part == "val":  # they are among the training rows
             inputs = tensors["train"][0][np.searchsorted(split.train, rows)]
         else:
@@ -75,4 +85,4 @@ def encode(
     for member, own in enumerate(training_positions(split, members)):
         for position, values in cross_fitted(table, split.train[own], schema, encoder, options, member):
             tensors["train"][0][own, position] = torch.from_numpy(values).float()
-    return tensors
+    return Prepared(split, schema, encoder, tensors, learned, weights, members)

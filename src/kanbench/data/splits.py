@@ -113,6 +113,14 @@ def by_time(times: np.ndarray, folds: int, fold: int, val_fraction: float) -> Sp
     return Split(train, val, test)
 
 
+def without_test(table: Table, val_fraction: float, seed: int) -> Split:
+    rows = np.arange(len(table.target))
+    if table.times is None or not val_fraction:
+        return Split(*hold_validation(table, rows, groups_of(table), val_fraction, seed), rows[:0])
+    is_late = table.times > np.quantile(table.times, 1 - val_fraction, method="lower")
+    return Split(rows[~is_late], rows[is_late], rows[:0])
+
+
 def bag_by_fold(table: Table, rows: np.ndarray, groups: np.ndarray, members: int, seed: int) -> list[Member]:
     """Each member validates on its own fold of `rows`. There are no more members than groups."""
     members = min(members, max(2, len(np.unique(groups[rows]))))

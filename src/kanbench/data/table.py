@@ -21,11 +21,12 @@ class Column:
     """How to read one column of a file."""
 
     name: str
-    kind: Literal["number", "category", "date"]
+    kind: Literal["number", "category", "date", "flag"]  # a flag says only whether the cell is filled
     decimal: str = "."
-    notation: Literal["plain", "percent", "fraction"] = "plain"
+    notation: Literal["plain", "percent", "fraction", "clock"] = "plain"
     date_format: str = ""
     date_parts: list[str] = field(default_factory=list)
+    unit: str = ""
 
     @property
     def features(self) -> list[str]:
@@ -89,6 +90,7 @@ class Table:
     columns: list[Column]
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    time_values: pd.Index | None = None  # the dates or numbers of which `times` are the ranks
     weights: np.ndarray | None = None
     test_folds: np.ndarray | None = None  # [rows, repeats] of a benchmark's official splits
     notes: list[str] = field(default_factory=list)

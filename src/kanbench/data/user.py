@@ -1,14 +1,16 @@
 """DataModules for tables whose columns are not known in advance."""
 
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from kanbench import UserError
 from kanbench.data import sources
 from kanbench.data.base import TableModule
+from kanbench.data.encoder import Preprocessing
 from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
@@ -17,6 +19,8 @@ from kanbench.paths import find_data
 
 @dataclass(kw_only=True, eq=False)
 class _Inferred(ReadOptions, TableModule):
+    trained_schema = None
+
     def _load(self, path: Path, target: str) -> Table:
         options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
         return read_table(
@@ -28,7 +32,17 @@ class _Inferred(ReadOptions, TableModule):
             order_by=self.order_by,
             drop_incomplete=self.drop_incomplete,
             weight_by=self.weight_by,
+            trained=self.trained_schema,
         )
+
+    def with_preprocessing(self, trained: Preprocessing) -> Self:
+        """A model of format 1 may have taken a column otherwise than the file's evidence now says."""
+        if self.trained_schema is None and self.table.fingerprint != trained.identity["table"]:
+            again = replace(self)
+            again.trained_schema = trained.schema  # type: ignore[assignment]
+            with suppress(UserError):
+                return again.with_preprocessing(trained)
+        return super().with_preprocessing(trained)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -10,9 +10,8 @@ from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 
 from kanbench.explain.inspection import Inspection
-from kanbench.explain.plots import short
 from kanbench.nn.gated import Outputs
-from kanbench.reporting.page import COLOURS, GREY, style
+from kanbench.reporting.page import COLOURS, GREY, short, style
 
 EDGES_PER_LAYER = 14
 FAINT = 0.05  # of the strongest edge: anything weaker is clutter

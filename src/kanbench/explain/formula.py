@@ -180,8 +180,10 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     """
     inspection = Inspection(source) if isinstance(source, Run) else source
     schema, prepared, table = inspection.schema, inspection.data.prepared, inspection.data.table
-    chosen = np.random.default_rng(0).permutation(len(prepared.split.train))[: 4 * SEARCH_ROWS]
-    rows = prepared.split.train[chosen]
+    rows, scored = np.random.default_rng(0).permutation(prepared.split.train), prepared.split.test
+    if not len(scored):  # a model that was refitted on all rows has seen these, but the formula will not have
+        scored, rows = np.split(rows, [len(rows) // 5])
+    rows = rows[: 4 * SEARCH_ROWS]
     if schema.classes:
         likely = inspection.predictor.predict(table.features.iloc[rows])
         targets = inspection.effect_scale(likely)
@@ -199,7 +201,6 @@ def find_formula(source: Run | Inspection, effort: float = 1.0) -> Formula:
     used = [variable for variable in variables if any(expression.has(variable.symbol) for expression in found)]
     formula = Formula(dict(zip(names, found)), used, {}, {})
 
-    scored = prepared.split.test
     values = formula.evaluate(table.features.iloc[scored])
     formula.undefined_rows = int((~np.isfinite(values)).any(1).sum())
     answers = torch.tensor(np.where(np.isfinite(values), values, targets.mean(0)))

@@ -13,11 +13,11 @@ from kanbench.explain.strength import edge_strengths, sample_rows
 from kanbench.nn.bags import Bag
 from kanbench.nn.edges import EdgeNetwork
 from kanbench.reporting import metrics
+from kanbench.training.importance import importance_of, rows_to_shuffle, shuffled_answers, some
 from kanbench.training.saved import Predictor, Run
 
 Arrays = tuple[np.ndarray, np.ndarray]  # numbers and codes, as `Schema.arrays` gives them
 SAMPLE_ROWS = 4_000
-SHUFFLED_CELLS = 60_000  # rows times columns, for each shuffle of all the columns
 SHUFFLES = 3  # of the held-out rows, which may be few
 BACKGROUND_ROWS = 300
 CURVE_POINTS = 60
@@ -36,11 +36,6 @@ class Curve:
     blank_share: float = 0.0
 
 
-def _some(rows: np.ndarray, most: int) -> np.ndarray:
-    """In random order, so that rolling them is a shuffle."""
-    return np.random.default_rng(0).permutation(rows)[:most]
-
-
 class Inspection:
     """`network` is the model's KAN, or the first of a bag of them, or else None."""
 
@@ -48,7 +43,7 @@ class Inspection:
         self.predictor = run.predictor
         self.schema, self.encoder = run.predictor.schema, run.predictor.encoder
         self.data = run.data(data_path)
-        self.features = self.data.table.features.iloc[_some(self.data.prepared.split.train, SAMPLE_ROWS)]
+        self.features = self.data.table.features.iloc[some(self.data.prepared.split.train, SAMPLE_ROWS)]
         model = run.predictor.network
         self.members = model.size if isinstance(model, Bag) else 0
         first = model.member(0) if isinstance(model, Bag) else model
@@ -70,13 +65,6 @@ class Inspection:
 
     # Importance
 
-    def _shuffled(self, arrays: Arrays, features: list[str]) -> Arrays:
-        numbers, codes = (
-            np.where(np.isin(list(names), features), np.roll(part, 1, 0), part)
-            for names, part in zip((self.schema.numbers, self.schema.vocabulary), arrays)
-        )
-        return numbers, codes
-
     @property
     def checked_on(self) -> str:
         """The rows on which `permutation` is measured."""
@@ -86,11 +74,11 @@ class Inspection:
         """Rows, with the model or the member that did not train on them."""
         prepared = self.data.prepared
         if self.checked_on == "training":
-            return [(self.predictor, _some(prepared.split.train, most))]
+            return [(self.predictor, some(prepared.split.train, most))]
         if not prepared.members:
-            return [(self.predictor, _some(prepared.split.val, most))]
+            return [(self.predictor, some(prepared.split.val, most))]
         share = max(2, most // self.members)
-        return [(self.predictor.member(k), _some(member.val, share)) for k, member in enumerate(prepared.members)]
+        return [(self.predictor.member(k), some(member.val, share)) for k, member in enumerate(prepared.members)]
 
     def _loss(self, answers: np.ndarray, target: np.ndarray) -> float:
         if self.schema.classes:
@@ -104,27 +92,15 @@ class Inspection:
         `importance` is its share of the change in predictions when each column in turn is shuffled in training rows.
         `permutation` is the check on other rows: the rise in their loss when it is shuffled.
         """
-        columns = self.schema.columns
-        most = int(np.clip(SHUFFLED_CELLS // len(columns), 100, SAMPLE_ROWS))
-        arrays = self.schema.arrays(self.features.iloc[:most])
-        answers = self.predictor.predict_members(*arrays).mean(1)
-        moved = [
-            np.abs(self.predictor.predict_members(*self._shuffled(arrays, column.features)).mean(1) - answers).mean()
-            for column in columns
-        ]
         rises, sizes = [], []
-        for model, rows in self._held_out(most):
-            rows = _some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
-            arrays, target = self.schema.arrays(self.data.table.features.iloc[rows]), self.data.table.target[rows]
-            losses = [
-                self._loss(model.predict_members(*self._shuffled(arrays, features)).mean(1), target)
-                for features in [[], *(column.features for column in columns)]
-            ]
-            rises.append(np.array(losses[1:]) - losses[0])
+        for model, rows in self._held_out(rows_to_shuffle(self.predictor)):
+            rows = some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
+            each = shuffled_answers(model, self.data.table.features.iloc[rows])
+            loss, *shuffled = (self._loss(answers, self.data.table.target[rows]) for answers in each)
+            rises.append(np.array(shuffled) - loss)
             sizes.append(len(rows))
-        found = {"importance": np.divide(moved, sum(moved) or 1), "permutation": np.average(rises, 0, sizes)}
-        table = pd.DataFrame(found, [column.name for column in columns])
-        return table.sort_values("importance", ascending=False, kind="stable")
+        permutation = pd.Series(np.average(rises, 0, sizes), [column.name for column in self.schema.columns])
+        return importance_of(self.predictor, self.features).to_frame("importance").assign(permutation=permutation)
 
     def main_features(self, most: int) -> list[str]:
         """The features of the columns that matter, the most important first."""
@@ -165,8 +141,7 @@ class Inspection:
 
     def _mean_answers(self, arrays: Arrays) -> np.ndarray:
         """`[settings, 1 + members, series]` on `effect_scale`: the whole model's, and then each member's."""
-        each = self.predictor.predict_members(*arrays)
-        scaled = self.effect_scale(np.concatenate([each.mean(1, keepdims=True), each], 1))
+        scaled = self.effect_scale(self.predictor.predict_with_members(*arrays))
         return scaled.reshape(-1, len(self.background), *scaled.shape[1:]).mean(1)
 
     def effect(self, feature: str) -> Curve:

@@ -76,6 +76,8 @@ def explain(
             if found.scores.get(name) is not None:
                 both = (f"{source[name]:.4g}" for source in (found.scores, found.network_scores))
                 scores.append((HEADINGS.get(name, name.capitalize()), *both))
+    has_test = len(inspection.data.prepared.split.test)
+    scored_on = "On the test rows" if has_test else "On rows that only the network has seen"
     text = render(
         "explain.html",
         title=title,
@@ -85,7 +87,7 @@ def explain(
         effects=embedded(plots.effects_figure(inspection)),
         edges=_edges(inspection),
         formula=found,
-        scores=pd.DataFrame(scores, columns=["On the test rows", "Formula", "Network"]),
+        scores=pd.DataFrame(scores, columns=[scored_on, "Formula", "Network"]),
     )
     outputs.write_text(page, text, job)
     return page

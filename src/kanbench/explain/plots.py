@@ -8,14 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from kanbench.explain.inspection import Curve, Inspection
-from kanbench.reporting.page import COLOURS, GREY, style
+from kanbench.reporting.page import COLOURS, GREY, short, style
 
 MOST_FEATURES = 12
 MOST_SERIES = 7
-
-
-def short(name: str, width: int = 26) -> str:
-    return name if len(name) <= width else name[: width - 1] + "…"
 
 
 def importance_figure(inspection: Inspection, most: int = 15) -> Figure:

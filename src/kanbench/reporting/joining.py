@@ -70,6 +70,7 @@ def join(studies: Mapping[str, Study]) -> Study:
         failures=[point for study in studies.values() for point in study.failures],
         missing=[point for study in studies.values() for point in study.missing],
         caveats=caveats,
+        findings=None,
     )
 
 
@@ -80,7 +81,8 @@ def open_studies(folders: Sequence[Path], metric: str | None = None, reference: 
         study = load_study(folder)
         if not studies:
             metric = metric or study.metric
-        study = replace(study, metric=metric)
+        # By another metric, another model might have been handed over.
+        study = replace(study, metric=metric, findings=study.findings if metric == study.metric else None)
         for dataset, judge in study.metrics.items():
             if (
                 study.runs[f"test_{judge.name}"][study.runs.dataset == dataset].isna().all()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,10 @@ def model_colours(models: list[str]) -> dict[str, str]:
     return {model: COLOURS[index % len(COLOURS)] for index, model in enumerate(order)} | {"trivial": GREY}
 
 
+def short(name: str, width: int = 26) -> str:
+    return name if len(name) <= width else name[: width - 1] + "…"
+
+
 def panels(count: int, columns: int = 3, left: float = 0.75, gap: float = 0.62) -> tuple[Figure, list[Axes]]:
     """A grid with margins fixed in inches, which is several times faster than an automatic layout."""
     columns = min(count, columns)
@@ -66,7 +71,8 @@ def panels(count: int, columns: int = 3, left: float = 0.75, gap: float = 0.62) 
 def embedded(figure: Figure) -> str:
     """The figure as a data URI. As an image, an SVG can run nothing."""
     buffer = io.BytesIO()
-    with style():
+    with style(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 

@@ -9,12 +9,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kanbench import outputs
-from kanbench.reporting import figures, leaderboard, published, standings, statistics, tables
+from kanbench.reporting import advice, figures, leaderboard, published, standings, statistics, tables
 from kanbench.reporting.files import JOB, claim_report
 from kanbench.reporting.latex import latex
 from kanbench.reporting.leaderboard import FEWEST_TO_RANK
 from kanbench.reporting.manifest import has_runs
 from kanbench.reporting.page import embedded, render, style
+from kanbench.reporting.pictures import pictures
 from kanbench.reporting.study import Study, write_csv
 from kanbench.reporting.verdict import MOST_NAMED, verdict
 
@@ -112,11 +113,20 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
         save("table2.tex", latex(tables.readable(table2)))
         if len(board):
             save("leaderboard.csv", board)
+    plain: dict[str, Any] = {}
+    if found := study.findings:
+        plain = {
+            "checks": advice.checks(study, found),
+            "ranking": advice.ranking_table(study),
+            "pictures": [(heading, reading, embedded(figure)) for heading, reading, figure in pictures(study, found)],
+            "findings": verdict(study),
+        }
     page = render(
-        "report.html",
+        "compare.html" if found else "report.html",
+        plain=plain,
         title=study.title,
         study=study,
-        verdict=verdict(study),
+        verdict=advice.answer(study, found) if found else verdict(study),
         unfinished=_unfinished(study),
         found=sections,
         is_large=len(study.datasets) > MOST_NAMED,

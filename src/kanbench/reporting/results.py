@@ -1,6 +1,7 @@
 """The format of result.json and results.csv."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,15 @@ def complete(fields: dict[str, Any]) -> dict[str, Any]:
 
 def write_result(folder: Path, result: dict[str, Any]) -> None:
     write_text(folder / "result.json", json.dumps(result, indent=1, allow_nan=False) + "\n")
+
+
+def number(value: float, digits: int = 4) -> str:
+    """As people write it: 292,500, and never 2.925e+05."""
+    if not math.isfinite(value):
+        return ""
+    places = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    text = f"{round(value, places):,.{min(max(places, 0), 12)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def format_scores(result: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kanbench import UserError
+from kanbench.reporting.findings import Findings
 from kanbench.reporting.manifest import COPIED, ERROR_FILE, find_result, has_runs
 from kanbench.reporting.metrics import METRICS, Metric, best, stock_metric
 from kanbench.reporting.results import FORMAT_VERSION, KEYS, check_version, spreadsheet_text
@@ -20,7 +21,7 @@ WITHIN = ["dataset", "model", *SPLIT]  # where a choice is made
 _TEXT = ("dataset", "model", "variant", "diverged", "table_hash", "split_hash", "members")
 _ADDED_SINCE_FORMAT_1 = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members")
 # Columns that would only repeat in every row, or hold no result.
-_LEFT_IN_RUNS = ["papi_unavailable"]
+_LEFT_IN_RUNS = ["papi_unavailable", "settled", "best_epochs"]
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Study:
     notes: list[str] = field(default_factory=list)
     loads: list[str] = field(default_factory=list)
     blends: pd.DataFrame = field(default_factory=pd.DataFrame)
+    findings: Findings | None = None  # of `compare`
     printed: pd.DataFrame | None = None
     published: pd.DataFrame | None = None
     published_anchor: str | None = None
@@ -200,6 +202,7 @@ def load_study(folder: Path | str) -> Study:
             about["metric"] = "accuracy"  # the only one that format 1 judged classes by
         if (folder / "blends.csv").exists():
             about["blends"] = read_csv(folder / "blends.csv")
+        about["findings"] = Findings.read(folder)
         for name in COPIED:
             if (folder / f"{name}.csv").exists():
                 about[name] = pd.read_csv(folder / f"{name}.csv")

@@ -15,16 +15,16 @@ MOST_NAMED = 12  # data sets; in a larger study they are counted
 MOST_PAIRS_NAMED = 36  # of a data set and a rival
 
 
-def _name(model: str | None) -> str:
+def model_name(model: str | None) -> str:
     return _NAMES.get(str(model), str(model))
 
 
-def _listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str]) -> str:
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     return (text[0].upper() + text[1:] if text.startswith(tuple(_NAMES.values())) else text) + "."
 
 
@@ -51,19 +51,21 @@ def _margins(study: Study, table: pd.DataFrame) -> str:
         error = f"error in {metric.label}" if metric.higher_is_better else metric.label
         return f"with {min(row.ratio, 1 / row.ratio):.2g} times the {error}"
 
-    return _listed(f"{dataset} ({margin(dataset, row)})" for dataset, row in table.iterrows())
+    return listed(f"{dataset} ({margin(dataset, row)})" for dataset, row in table.iterrows())
 
 
 def _by_dataset(study: Study, rival: str, table: pd.DataFrame) -> list[str]:
     found = []
     for winner, loser, side in ((study.reference, rival, 1), (rival, study.reference, -1)):
         if len(wins := table[table.winner == winner]):
-            found.append(f"{_name(winner)} beats {_name(loser)} on {_margins(study, wins)}")
+            found.append(f"{model_name(winner)} beats {model_name(loser)} on {_margins(study, wins)}")
         if len(leads := table[table.p.isna() & (table.lead == side)]):
-            found.append(f"{_name(winner)} scores better than {_name(loser)}, untested, on {_margins(study, leads)}")
+            found.append(
+                f"{model_name(winner)} scores better than {model_name(loser)}, untested, on {_margins(study, leads)}"
+            )
     if len(undecided := table.index[table.p.notna() & (table.winner == "")]):
-        pair = f"{_name(study.reference)} and {_name(rival)}"
-        found.append(f"There is no detectable difference between {pair} on {_listed(undecided)}")
+        pair = f"{model_name(study.reference)} and {model_name(rival)}"
+        found.append(f"There is no detectable difference between {pair} on {listed(undecided)}")
     return found
 
 
@@ -73,7 +75,7 @@ def _against_rivals(study: Study) -> list[str]:
     across = np.array([statistics.wilcoxon(study, second=rival) for rival in study.rivals], float)
     for rival, p, adjusted in zip(study.rivals, across, statistics.holm(across)):
         table = statistics.differences(study, second=rival)
-        text = f"Across data sets, {_name(study.reference)} is ahead of {_name(rival)}"
+        text = f"Across data sets, {model_name(study.reference)} is ahead of {model_name(rival)}"
         text += f" on {(table.lead > 0).sum()} of {len(table)}"
         if in_full or len(study.datasets) == 1:
             found += _by_dataset(study, rival, table)
@@ -94,9 +96,9 @@ def _best_model(study: Study, dataset: str) -> str:
     table, metric = statistics.ranking(study, dataset), study.metrics[dataset]
     score = figure(table["mean"].iloc[0], metric)
     described = f"{score}% {metric.label}" if metric.in_per_cent else f"{metric.label} {score}"
-    text = f"{_name(table.index[0])} comes first, with {described}"
+    text = f"{model_name(table.index[0])} comes first, with {described}"
     close = table.index[table.p >= statistics.ALPHA].drop("trivial", errors="ignore")  # which has its own sentence
-    return text + (f", but with no detectable difference from {_listed(map(_name, close))}" if len(close) else "")
+    return text + (f", but with no detectable difference from {listed(map(model_name, close))}" if len(close) else "")
 
 
 def _no_better_than_trivial(study: Study) -> list[str]:
@@ -108,19 +110,19 @@ def _no_better_than_trivial(study: Study) -> list[str]:
             floors = {"accuracy": "the majority class", "auroc": "chance", "rmse": "the mean"}
             floor = floors.get(study.metrics[dataset].name, "the trivial baseline")
             verb = "does" if len(weak) == 1 else "do"
-            found[dataset] = f"On {dataset}, {_listed(map(_name, weak))} {verb} not beat {floor} detectably"
+            found[dataset] = f"On {dataset}, {listed(map(model_name, weak))} {verb} not beat {floor} detectably"
     if len(study.datasets) > MOST_NAMED and len(found) > 1:
         return [f"On {len(found)} data sets, some model does not beat the trivial baseline detectably"]
     return list(found.values())
 
 
-def _what_is_missing(study: Study) -> list[str]:
+def what_is_missing(study: Study) -> list[str]:
     found = list(study.caveats)
     if unfinished := len(study.missing) + len(study.failures):
         counts = f"{len(study.missing)} missing and {len(study.failures)} failed, of {unfinished + len(study.runs)}"
         found.append(f"This study is incomplete, so what follows may change. Runs: {counts}")
     if absent := dict.fromkeys(point["dataset"] for point in study.failures if point["dataset"] not in study.datasets):
-        found.append(f"There are no results for {len(absent)} data set(s): {_listed(absent)}")
+        found.append(f"There are no results for {len(absent)} data set(s): {listed(absent)}")
     return found
 
 
@@ -136,17 +138,17 @@ def _how_it_was_judged(study: Study) -> list[str]:
     if study.is_tuned:
         counts = study.runs.groupby("dataset").trial.max().dropna() + 1
         trials = " to ".join(f"{count:.0f}" for count in sorted({counts.min(), counts.max()}))
-        labels = _listed(dict.fromkeys(metric.label for metric in study.metrics.values()))
+        labels = listed(dict.fromkeys(metric.label for metric in study.metrics.values()))
         text = f"A tuned model is the best of {trials} trials on each split's validation rows, by {labels}"
         diverged = study.runs.model[study.runs.diverged.notna()].value_counts()
         found.append(text)
         if len(diverged):
-            found.append("Trials that diverged: " + _listed(f"{n} of {model}'s" for model, n in diverged.items()))
+            found.append("Trials that diverged: " + listed(f"{n} of {model}'s" for model, n in diverged.items()))
     return found
 
 
 def verdict(study: Study) -> list[str]:
-    found = _what_is_missing(study)
+    found = what_is_missing(study)
     if not study.runs.empty:
         found += _how_it_was_judged(study)
         if len(study.datasets) == 1 and study.errors(study.datasets[0]).shape[1] > 2:
@@ -158,18 +160,7 @@ def verdict(study: Study) -> list[str]:
             found += _no_better_than_trivial(study)
     if "poker_dealt" in study.datasets:
         found.append("poker_dealt holds dealt hands labelled by the rules. It is not UCI's Poker")
-    return [_sentence(text) for text in found]
-
-
-def kan_standing(study: Study) -> str:
-    """Whether the KAN won on a study's only data set."""
-    dataset = study.datasets[0]
-    table = statistics.ranking(study, dataset)
-    if table.index[0] == "kan":
-        return "The KAN came first."
-    gap = _gap(study.metrics[dataset], table["mean"].iloc[0] - table["mean"]["kan"])
-    doubt = "" if table.p["kan"] < statistics.ALPHA else ", though the difference is not detectable"
-    return f"The KAN did not win: {_name(table.index[0])} did, by {gap}{doubt}."
+    return [sentence(text) for text in found]
 
 
 def ranking_text(study: Study, dataset: str) -> str:

@@ -1,8 +1,8 @@
-"""`compare`: the strong sweep, on a user's table."""
+"""`compare`: a study of a user's table, which ends with a model to use."""
 
 import hashlib
-import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,29 @@ import pandas as pd
 from kanbench import UserError, outputs
 from kanbench.data import limits
 from kanbench.data.files.infer import read_table
+from kanbench.data.files.layout import name_key
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
 from kanbench.paths import CONFIGS
-from kanbench.reporting.files import EXPLANATIONS
+from kanbench.reporting import findings, statistics
+from kanbench.reporting.decision import Decision, class_in_question
+from kanbench.reporting.findings import FINDINGS_FILE, Findings
 from kanbench.reporting.metrics import METRICS
-from kanbench.reporting.predictions import PREDICTIONS_FILE
-from kanbench.reporting.study import load_study
-from kanbench.reporting.verdict import kan_standing
+from kanbench.reporting.predictions import read_predictions
+from kanbench.reporting.study import Study, load_study
+from kanbench.study import handover, worker
 from kanbench.study.folder import claim_study
 from kanbench.study.sections import DatasetSection, Sweep
 from kanbench.study.spec import read_sweep
+from kanbench.study.sweep import swept
 
 FEWEST_ROWS = 20
 GIVEAWAY = 0.95  # the share of the trivial model's error that one column removes
 PROBE_ROWS = 10_000
-BEST_FILES = ("config.yaml", "checkpoints/final.ckpt", PREDICTIONS_FILE, "result.json")
+# Up to so many rows: the folds that are run, a bag's members, and a network's epochs.
+EFFORT = {4_000: (5, 8, 64), 20_000: (5, 4, 48), 100_000: (3, 4, 32), 400_000: (3, 1, 32), np.inf: (3, 1, 12)}
+LINEAR_CELLS, LINEAR_INPUTS = 10_000_000, 1_000
+OF_PROBABILITIES = ("auroc", "log_loss")  # the other metrics of classes judge the likelier one, with no threshold
 
 
 def _error_removed(column: pd.Series, target: np.ndarray, classify: bool) -> float:
@@ -36,8 +43,10 @@ def _error_removed(column: pd.Series, target: np.ndarray, classify: bool) -> flo
 
     fit, held = slice(0, None, 2), slice(1, None, 2)
     if column.dtype == "category":  # ordering the levels by their mean target lets a tree separate them
-        codes = column.cat.codes.to_numpy()
-        column = pd.Series(codes).map(pd.Series(target[fit]).groupby(codes[fit]).mean())
+        codes = pd.Series(column.cat.codes.to_numpy())
+        # Rare levels count as one, so that the tree knows what to do with those that it has not seen.
+        codes = codes.where(codes.map(codes[fit].value_counts()) > 1, -1)
+        column = codes.map(pd.Series(target)[fit].groupby(codes[fit]).mean())
     x = column.rank().to_numpy()[:, None]
     kind = DecisionTreeClassifier if classify else DecisionTreeRegressor
     guess = kind(max_leaf_nodes=64, random_state=0).fit(x[fit], target[fit]).predict(x[held])
@@ -66,7 +75,11 @@ def describe(path: Path, target: str, options: ReadOptions, **selection: Any) ->
     )
     limits.check("inputs after encoding", inputs)
     limits.check("cells after encoding", inputs * len(table.target))
+    when = selection.get("order_by")
+    clock = [column.features for column in table.columns if when and name_key(column.name) == name_key(when)]
     for name in giveaways(table):
+        if any(name in features for features in clock):  # the time is always known, and a trend is no leak
+            continue
         table.notes.append(
             f"Warning: {name!r} alone nearly determines the target. If it is not known when you predict, use --drop."
         )
@@ -83,6 +96,23 @@ def default_folder(path: Path, table: Table) -> Path:
     return Path("lightning_logs", f"compare_{_name(path)}_{digest}")
 
 
+def _sized(sweep: Sweep, table: Table) -> Sweep:
+    """A large table's scores are sure enough with less."""
+    rows = len(table.target)
+    folds, members, epochs = next(effort for most, effort in EFFORT.items() if rows <= most)
+    models = dict(sweep.models)
+    for name in ("kan", "mlp", "boosting"):
+        less = {"data.members": members} | ({} if name == "boosting" else {"trainer.max_epochs": epochs})
+        models[name] = replace(models[name], set=models[name].set | less)
+    # The linear model gets as many one-hot inputs as are quick to fit, shared among the columns that want them.
+    many_levels = sum(
+        cells.nunique() > limits.KEPT_CATEGORIES for _, cells in table.features.select_dtypes("category").items()
+    )
+    most = min(LINEAR_CELLS // rows, LINEAR_INPUTS) // max(many_levels, 1)
+    models["linear"] = replace(models["linear"], set={"data.max_categories": max(most, limits.KEPT_CATEGORIES)})
+    return replace(sweep, models=models, grid={"data.fold": list(range(folds))})
+
+
 def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, metric: str | None) -> Sweep:
     """The sweep, once it is sure that nothing in `out` would be lost to it."""
     outputs_needed = len(table.classes or [table.target_name])
@@ -96,7 +126,7 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, m
     )
     sheet = f", sheet {options['sheet']}" if options["sheet"] else ""
     sweep = replace(
-        read_sweep(CONFIGS / "sweeps" / "strong.yaml"),
+        _sized(read_sweep(CONFIGS / "sweeps" / "compare.yaml"), table),
         title=f"KAN, MLP or trees for {path.name}?",
         metric=metric,
         source=None,
@@ -104,24 +134,54 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, m
         datasets={_name(path): dataset},
         job=f"comparing models of {table.target_name!r} in {outputs.seen_from(out, path)}{sheet}",
     )
-    claim_study(sweep, out, *(out / "best" / name for name in BEST_FILES))
+    handed_over = (out / folder / name for folder in handover.FOLDERS for name in handover.FILES)
+    claim_study(sweep, out, out / FINDINGS_FILE, *handed_over)
     return sweep
 
 
-def keep_best(out: Path, job: str) -> str:
-    """Copy the first split's KAN, at the width that its validation rows chose, to `best/`."""
-    study = load_study(out)
-    best = out / "best"
-    kans = study.chosen[study.chosen.model == "kan"].sort_values(["split_seed", "fold"])
-    source = None if kans.empty else out / kans.run.iloc[0]
-    result = best / "result.json"
-    if source is None or not result.exists() or result.read_bytes() != (source / "result.json").read_bytes():
-        # All of the old model goes first, so that a kill cannot leave a mixture. Its explanations go with it.
-        for name in (*reversed(BEST_FILES), *EXPLANATIONS):
-            outputs.discard(best / name)
-    if source is None:
-        return "No KAN finished training, so there is no best/."
-    for name in BEST_FILES:
-        with outputs.writing(best / name, job) as partial:
-            shutil.copyfile(source / name, partial)
-    return f"{best} holds the first split's KAN, of width {kans.width.iloc[0]:.0f}. {kan_standing(study)}"
+def _findings(study: Study, table: Table, out: Path, threshold: float | None) -> Findings:
+    dataset = study.datasets[0]
+    winner = str(statistics.ranking(study, dataset).index[0])
+    folds = [read_predictions(out / run) for run in study.chosen.run[study.chosen.model == winner]]
+    if not table.classes:
+        own = findings.of_values(folds, None if table.time_values is None else table.time_values[table.times])
+    elif len(table.classes) > 2:
+        own = findings.of_classes(folds, case=None, threshold=None, is_chosen=False)
+    else:
+        case, is_rare = class_in_question(table.target)
+        is_chosen = threshold is None and is_rare and study.metrics[dataset].name in OF_PROBABILITIES
+        own = findings.of_classes(
+            folds, case, findings.threshold_for(folds, case) if is_chosen else threshold, is_chosen
+        )
+    apart = "time" if table.times is not None else "groups" if table.groups is not None else None
+    return Findings(winner, table.target_name, table.classes, len(table.target), apart, **own)
+
+
+def _decision(study: Study, model: str, found: Findings, out: Path, given: float | None) -> Decision | None:
+    """Each model's probabilities need a threshold of their own."""
+    if found.threshold is None or found.case is None or found.classes is None:
+        return None
+    folds = [read_predictions(out / run) for run in study.chosen.run[study.chosen.model == model]]
+    return Decision(found.classes[found.case], findings.threshold_for(folds, found.case) if given is None else given)
+
+
+def run_comparison(sweep: Sweep, table: Table, out: Path, workers: int | None, threshold: float | None) -> Study:
+    """Run the study, hand over its winner and its KAN, and return it with its findings."""
+    if threshold is not None and (len(table.classes or ()) != 2 or not 0 <= threshold <= 1):
+        raise UserError("--threshold is a probability, from 0 to 1, for a target of two classes.")
+    with swept(sweep, out, workers, scheduler=None) as (points, pool):
+        outputs.discard(out / FINDINGS_FILE)
+        study = load_study(out)
+        if study.runs.empty:
+            return study
+        found = _findings(study, table, out, threshold)
+        models = dict(zip(handover.FOLDERS, (found.model, "kan")))
+        print(f"Refitting on all {found.rows:,} rows.", flush=True)
+        runs = handover.refit([model for model in models.values() if model in study.models], study, points, out, pool)
+        for folder, model in models.items():
+            decision = _decision(study, model, found, out, threshold) if model in runs else None
+            folds = study.chosen[study.chosen.model == model]
+            handover.hand_over(runs.get(model), folds, decision, out / folder, sweep.job)
+        (found.importance,) = pool.run([partial(worker.importance, runs[found.model].resolve(), points[0])])
+        outputs.write_text(out / FINDINGS_FILE, found.as_json(), sweep.job)
+    return replace(study, findings=found)

@@ -3,13 +3,15 @@
 import json
 import uuid
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import yaml
 from tqdm import tqdm
 
-from kanbench import UserError, outputs
+from kanbench import NO_KERNEL, UserError, outputs
 from kanbench.reporting.manifest import Point, find_result, read_points
 from kanbench.study import worker
 from kanbench.study.folder import claim_study, holding, record_plan, with_stored_metric
@@ -61,11 +63,13 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
     results = filter(None, (find_result(out / point.folder) for point in points))
     reasons = Counter(result.get("plain_because") for _, result in results)
     for reason, count in reasons.items():
-        if reason:
+        if reason and reason != NO_KERNEL:
             print(f"In {count} run(s), plain torch ran in place of a kernel, since {reason}.")
 
 
-def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: str | None = None) -> None:
+@contextmanager
+def swept(sweep: Sweep, out: Path, workers: int | None, scheduler: str | None) -> Iterator[tuple[list[Point], Pool]]:
+    """Run the sweep, and keep its folder and its workers for whatever follows."""
     claim_study(sweep, out)
     sweep = with_stored_metric(sweep, out)
     out = out.resolve()
@@ -78,7 +82,13 @@ def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: st
             record_plan(sweep, points, out, pool.load if todo else None)
             if todo:
                 _execute(todo, len(points), out, pool)
-    _print_plain_runs(todo, out)
+            _print_plain_runs(todo, out)
+            yield points, pool
+
+
+def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: str | None = None) -> None:
+    with swept(sweep, out, workers, scheduler):
+        pass
 
 
 def write_configs(sweep: Sweep, out: Path, folder: Path) -> int:

@@ -32,14 +32,17 @@ def load(section: dict[str, Any]) -> TableModule:
     return data
 
 
+def table(section: dict[str, Any], fingerprint: str) -> Table:
+    """The one that was planned for, which is read only if this process has not yet done so."""
+    if fingerprint not in _by_fingerprint and load(section).table.fingerprint != fingerprint:
+        raise UserError("the data changed while the sweep was running.")
+    return _by_fingerprint[fingerprint]
+
+
 @lru_cache(maxsize=1)  # encoded tables are large
 def _prepared(section: str, fingerprint: str, code: str) -> TableModule:
-    if fingerprint in _by_fingerprint:
-        data = parse({"data": json.loads(section)}).build().data.with_table(_by_fingerprint[fingerprint])
-    else:
-        data = load(json.loads(section))
-    if data.table.fingerprint != fingerprint:
-        raise UserError("the data changed while the sweep was running.")
+    options = json.loads(section)
+    data = parse({"data": options}).build().data.with_table(table(options, fingerprint))
     data.preprocessing()
     return data
 

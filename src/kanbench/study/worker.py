@@ -37,6 +37,17 @@ def _fit(point: Point, folder: Path) -> None:
         log.disabled = False
 
 
+def importance(run: Path, point: Point) -> dict[str, float]:
+    """Of each column to a run of this point's table, the most important first."""
+    from kanbench.study import tables
+    from kanbench.training.importance import importance_of
+    from kanbench.training.saved import load_run
+
+    with _one_at_a_time:
+        table = tables.table(point.config["data"], point.table)
+        return importance_of(load_run(run).predictor, table.features).to_dict()
+
+
 def run(point: Point, out: Path, attempt: str) -> Point:
     """Leave a result or an error in the point's folder. `attempt` is new each time that the sweep is started."""
     folder = out / point.folder

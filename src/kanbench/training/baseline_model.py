@@ -12,14 +12,14 @@ from torch import nn
 
 from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
-from kanbench.nn.arrays import bag_of_baselines, load_baseline
+from kanbench.nn.arrays import bag_of_baselines, load_baseline, raw_inputs
 from kanbench.nn.bags import Bag
 from kanbench.paths import replacing
 from kanbench.reporting import metrics
 from kanbench.training import checkpoints
 from kanbench.training.baselines import Baseline, answers_of
 from kanbench.training.model import Evaluation
-from kanbench.training.saved import Predictor, cells_per_row
+from kanbench.training.saved import cells_per_row
 
 CHECKED_ROWS = 1_000
 
@@ -44,6 +44,7 @@ class BaselineModel:
                 self.estimators.append(self.baseline.fit(member, (self.seed + number) % 2**32))
             self.fields["train_seconds"] += time.perf_counter() - start
             stored.append(self._as_arrays(self.estimators[-1], member))
+        self.fields["settled"] = [self.baseline.settled(estimator) for estimator in self.estimators]
         members = [arrays for arrays in stored if arrays is not None]
         if len(members) < len(stored):
             kind = type(self.estimators[0]).__name__
@@ -72,8 +73,9 @@ class BaselineModel:
         prepared = data.prepared
         if arrays.takes_raw_inputs:
             features = data.table.features.iloc[getattr(prepared.split, part)[rows]]
-            return Predictor(prepared.schema, prepared.encoder, arrays).predict(features)
-        inputs = prepared.tensors[part][0][rows]
+            inputs = raw_inputs(*map(torch.from_numpy, prepared.schema.arrays(features)))
+        else:
+            inputs = prepared.tensors[part][0][rows]
         chunks = prepared.encoder.chunks(len(inputs), cells_per_row(arrays, inputs.shape[1]))
         return prepared.encoder.answer(torch.cat([arrays(inputs[chunk].double()) for chunk in chunks])).numpy()
 
@@ -97,7 +99,7 @@ class BaselineModel:
         answers = np.concatenate(each) if part == "val" else np.mean(each, axis=0)
         if not np.isfinite(answers).all():
             raise Diverged("the baseline's predictions are not finite.")
-        target = data.table.target[getattr(data.prepared.split, part)]
+        target = data.prepared.target[getattr(data.prepared.split, part)]
         return Evaluation(answers, target, metrics.score(answers, target, self.extra_metrics))
 
     def results(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """scikit-learn models that stand beside the networks, on the same rows and with the same scores."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Baseline:
     """A subclass sets `name` and implements `fit`. Imports are local, to keep them out of a network's start-up."""
 
     name: ClassVar[str]
-    raw: ClassVar[bool] = False  # whether it takes unscaled numbers and category codes, not a network's inputs
+    raw = False  # whether it takes unscaled numbers and category codes, not a network's inputs
 
     def fit(self, data: TableModule, seed: int) -> Any:
         """A fitted scikit-learn estimator."""
@@ -44,7 +44,7 @@ class Baseline:
 
     def rows(self, data: TableModule, part: str) -> tuple[np.ndarray, np.ndarray]:
         """Inputs, and the target as indices of classes or in its own units."""
-        return self.inputs(data, part), data.table.target[getattr(data.prepared.split, part)]
+        return self.inputs(data, part), data.prepared.target[getattr(data.prepared.split, part)]
 
     def validation(self, data: TableModule) -> tuple[Any, np.ndarray] | None:
         """The validation rows, without any class that the training rows lack. None if that leaves none."""
@@ -57,6 +57,10 @@ class Baseline:
     def leaf_rows(self, data: TableModule) -> int:
         """The libraries' 20 rows in a leaf would leave a small table no split."""
         return int(np.clip(len(data.prepared.split.train) // 20, 2, 20))
+
+    def settled(self, estimator: Any) -> dict[str, Any]:
+        """The options that would give this fit's choices without any validation rows."""
+        return {}
 
     def to_torch(self, estimator: Any, data: TableModule, inputs: int) -> nn.Module | None:
         """The form in which it is stored, if there is one."""
@@ -110,6 +114,9 @@ class Linear(Baseline):
         scores = [metric.compute(answers_of(fitted, inputs, data), target) for fitted in candidates]
         return candidates[metrics.best(metric.error(np.array(scores, float)))]
 
+    def settled(self, estimator: Any) -> dict[str, Any]:
+        return {"penalties": [1 / estimator.C if hasattr(estimator, "C") else estimator.alpha]}
+
 
 class Boosting(Baseline):
     """Histogram gradient boosting on the raw numbers and categories, stopped early on the validation rows.
@@ -121,10 +128,10 @@ class Boosting(Baseline):
         max_leaf_nodes: In each tree.
         min_samples_leaf: By default 20, or fewer on a small table.
         max_features: The share of columns that each split may choose among.
+        takes: The table's own `frame`, or the networks' `encoded` inputs, which can include target encoding.
     """
 
     name = "boosting"
-    raw = True
 
     def __init__(
         self,
@@ -134,7 +141,9 @@ class Boosting(Baseline):
         max_leaf_nodes: int = 31,
         min_samples_leaf: int | None = None,
         max_features: float = 1.0,
+        takes: Literal["encoded", "frame"] = "frame",
     ) -> None:
+        self.raw = takes == "frame"
         self.min_samples_leaf = min_samples_leaf
         self.options = {
             "max_iter": max_iter,
@@ -146,8 +155,9 @@ class Boosting(Baseline):
 
     def inputs(self, data: TableModule, part: str) -> Any:
         inputs = super().inputs(data, part)
-        codes = inputs[:, len(data.prepared.schema.numbers) :]
-        codes[codes >= MOST_BINS] = np.nan  # the rarest, since the commonest have the lowest codes
+        if self.raw:
+            codes = inputs[:, len(data.prepared.schema.numbers) :]
+            codes[codes >= MOST_BINS] = np.nan  # the rarest, since the commonest have the lowest codes
         return inputs
 
     def fit(self, data: TableModule, seed: int) -> Any:
@@ -158,7 +168,7 @@ class Boosting(Baseline):
         validation = dict(zip(("X_val", "y_val"), self.validation(data) or ()))
         kind = HistGradientBoostingClassifier if data.table.classes else HistGradientBoostingRegressor
         estimator = kind(
-            categorical_features=np.arange(inputs.shape[1]) >= len(data.prepared.schema.numbers),
+            categorical_features=self.raw & (np.arange(inputs.shape[1]) >= len(data.prepared.schema.numbers)),
             min_samples_leaf=self.min_samples_leaf or self.leaf_rows(data),
             early_stopping=bool(validation),
             n_iter_no_change=20,
@@ -166,3 +176,6 @@ class Boosting(Baseline):
             **self.options,
         )
         return estimator.fit(inputs, target, sample_weight=self.weights(data), **validation)
+
+    def settled(self, estimator: Any) -> dict[str, Any]:
+        return {"max_iter": int(estimator.n_iter_)}

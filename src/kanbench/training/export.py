@@ -11,10 +11,11 @@ import torch
 
 from kanbench import UserError
 from kanbench.nn.arrays import CatBoostModel
+from kanbench.reporting.decision import Decision
 from kanbench.training.saved import Predictor
 
 
-def export_onnx(predictor: Predictor, out: Path) -> None:
+def export_onnx(predictor: Predictor, out: Path, decision: Decision | None = None) -> None:
     """Inputs are `numbers` (float64, NaN if missing) and `codes` (int64, -1 if unknown), where the model has any."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError("export needs the onnx extra: pip install '.[onnx]'")
@@ -42,4 +43,6 @@ def export_onnx(predictor: Predictor, out: Path) -> None:
     for node in graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     program.model.metadata_props.update({key: json.dumps(value) for key, value in asdict(schema).items()})
+    if decision:
+        program.model.metadata_props["decision"] = decision.as_json()
     program.save(out, external_data=False)

@@ -1,5 +1,6 @@
 """What a run needs of a model, be it a network or a baseline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kanbench.data.base import TableModule
-from kanbench.reporting.metrics import Scores
+from kanbench.reporting.metrics import Metric, Scores
 
 
 @dataclass
@@ -18,6 +19,8 @@ class Evaluation:
 
 
 class Model(Protocol):
+    extra_metrics: Sequence[Metric]
+
     def fit(self, data: TableModule, folder: Path, checkpoint: Path | None) -> None:
         """Train, going on from `checkpoint` if there is one, and save `checkpoints/final.ckpt` in the folder."""
 

@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import (
     WeightAveraging,
 )
 
-from kanbench import UserError
+from kanbench import NO_KERNEL, UserError
 from kanbench.data.base import TableModule
 from kanbench.nn import fast
 from kanbench.training import checkpoints, flops
@@ -54,7 +54,7 @@ class _Finish(Measurement):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         obstacles = sorted(fast.paths_taken - {fast.KERNEL})
         used_kernel = fast.KERNEL in fast.paths_taken
-        reason = "; ".join(obstacles) or (None if used_kernel else "this backbone has no kernel")
+        reason = "; ".join(obstacles) or (None if used_kernel else NO_KERNEL)
         if reason and not self.fields.get("plain_because") and trainer.is_global_zero:
             log.warning(f"kanbench: plain torch runs in place of a kernel, since {reason}.")
         path = "plain" if not used_kernel else "mixed" if obstacles else "kernel"
@@ -84,6 +84,7 @@ class _Finish(Measurement):
 class NetworkModel:
     def __init__(self, module: TabularModule, trainer_options: dict[str, Any]) -> None:
         self.module = module
+        self.extra_metrics = module.extra_metrics
         self.options = trainer_options
         self.callbacks: list[Callback] = as_list(trainer_options["callbacks"])
         self.folder = Path(trainer_options["default_root_dir"] or ".")
@@ -157,7 +158,7 @@ class NetworkModel:
         return evaluation
 
     def results(self) -> dict[str, Any]:
-        assert self.scorer is not None
+        self.scorer = self.scorer or self._scorer()
         network, device = self.module.predicting_part(), self.scorer.strategy.root_device
         batch = self.module.data.prepared.tensors["train"][0][:PAPI_ROWS].to(next(network.parameters()))
         counted, why_not = flops.hardware_flops_per_row(network, batch) if device.type == "cpu" else flops.NOT_A_CPU

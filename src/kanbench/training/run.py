@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from jsonargparse import Namespace
 from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
@@ -18,7 +19,7 @@ from kanbench.data.base import TableModule
 from kanbench.nn import fast
 from kanbench.nn.fast import compiling
 from kanbench.paths import write_text
-from kanbench.reporting.metrics import check_metrics
+from kanbench.reporting.metrics import check_metrics, score
 from kanbench.reporting.predictions import Predictions, write_predictions
 from kanbench.reporting.results import write_result
 from kanbench.training import checkpoints, result, summary
@@ -64,7 +65,7 @@ def fit(*layers: Layer | Parsed, data: TableModule | None = None) -> Path | None
         start = _cpu_seconds()
         try:
             model.fit(data, folder, checkpoint)
-            evaluations = {part: model.evaluate(data, part) for part in ("val", "test") if len(_rows(data, part))}
+            evaluations = {part: _evaluate(model, data, part) for part in ("val", "test") if len(_rows(data, part))}
         except Diverged as error:
             fields = {"model": parts.model.name, "diverged": str(error), "cpu_seconds": _cpu_seconds() - start}
             write_result(folder, result.make_result(data, config["seed_everything"], fields, {}))
@@ -74,7 +75,7 @@ def fit(*layers: Layer | Parsed, data: TableModule | None = None) -> Path | None
         write_predictions(folder, _predictions(evaluations, data))
         found = result.make_result(data, config["seed_everything"], fields, evaluations)
         for logger in loggers:
-            summary.log_summary(logger, config, found, evaluations["test"], data.table.classes)
+            summary.log_summary(logger, config, found, evaluations.get("test"), data.table.classes)
         write_result(folder, found)  # last, since it marks the run as finished
         return folder
 
@@ -88,10 +89,10 @@ def evaluate(part: str, *layers: Layer | Parsed) -> dict[str, float | None]:
     with _built(parsed) as parts:
         data = _encoded_for(checkpoint, parts.data)
         if not len(_rows(data, part)):
-            raise UserError("this config holds no rows out for validation.")
+            raise UserError(f"this config holds no rows out for {'validation' if part == 'val' else 'a test'}.")
         model = _model(parsed.config, parts, _own_loggers(parts.trainer))
         model.load(checkpoint)
-        return result.flat_scores({part: model.evaluate(data, part)})
+        return result.flat_scores({part: _evaluate(model, data, part)})
 
 
 @contextmanager
@@ -151,13 +152,29 @@ def _rows(data: TableModule, part: str) -> np.ndarray:
     return getattr(data.prepared.split, part)
 
 
-def _predictions(evaluations: dict[str, Evaluation], data: TableModule) -> dict[str, Predictions]:
-    """Without a part for which a DataModule's own loader has given other rows than the split's."""
-    predictions = {}
+def _has_target(found: Evaluation, target: np.ndarray, data: TableModule) -> bool:
+    """A DataModule's own loader may give other rows than the split's."""
     rounding = 1e-4 * float(data.prepared.encoder.target_scale)
+    return found.target.shape == target.shape and np.allclose(found.target, target, atol=rounding)
+
+
+def _evaluate(model: Model, data: TableModule, part: str) -> Evaluation:
+    """With the answers that `predict` would give."""
+    found, rows = model.evaluate(data, part), _rows(data, part)
+    if data.table.classes or not _has_target(found, data.prepared.target[rows], data):
+        return found
+    numbers, _ = data.prepared.schema.arrays(data.table.features.iloc[rows])
+    answers = data.prepared.encoder.finish(torch.from_numpy(found.answers), torch.from_numpy(numbers)).numpy()
+    if np.array_equal(answers, found.answers):
+        return found
+    target = data.table.target[rows]
+    return Evaluation(answers, target, found.scores | score(answers, target, model.extra_metrics))
+
+
+def _predictions(evaluations: dict[str, Evaluation], data: TableModule) -> dict[str, Predictions]:
+    predictions = {}
     for part, found in evaluations.items():
         rows = _rows(data, part)
-        target = data.table.target[rows]
-        if found.target.shape == target.shape and np.allclose(found.target, target, atol=rounding):
-            predictions[part] = Predictions(rows, target, found.answers)
+        if _has_target(found, data.table.target[rows], data):
+            predictions[part] = Predictions(rows, data.table.target[rows], found.answers)
     return predictions

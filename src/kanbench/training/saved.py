@@ -17,6 +17,7 @@ from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.table import Schema
 from kanbench.nn.arrays import load_baseline, raw_inputs
 from kanbench.nn.bags import Bag
+from kanbench.reporting.decision import Decision
 from kanbench.reporting.predictions import Predictions, read_predictions
 from kanbench.training import trust as trusting
 from kanbench.training.checkpoints import (
@@ -54,13 +55,14 @@ class Predictor(nn.Module):
         return inputs.to(next(self.network.parameters()).dtype)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        return self.encoder.answer(self.network(self._inputs(numbers, codes)))
+        return self.encoder.finish(self.encoder.answer(self.network(self._inputs(numbers, codes))), numbers)
 
-    def _of_members(self, numbers: Tensor, codes: Tensor) -> Tensor:
+    def _with_members(self, numbers: Tensor, codes: Tensor) -> Tensor:
         if not isinstance(bag := self.network, Bag):
             return self(numbers, codes).unsqueeze(1)
-        outputs = bag.each(bag.share(self._inputs(numbers, codes)))
-        return torch.stack([self.encoder.answer(own) for own in outputs], 1)
+        each = [self.encoder.answer(own) for own in bag.each(bag.share(self._inputs(numbers, codes)))]
+        whole = torch.stack(each).mean(0)
+        return torch.stack([self.encoder.finish(answers, numbers) for answers in (whole, *each)], 1)
 
     @torch.no_grad()
     def _in_chunks(self, answer: Callable[..., Tensor], numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -72,9 +74,9 @@ class Predictor(nn.Module):
     def predict(self, features: pd.DataFrame) -> np.ndarray:
         return self._in_chunks(self, *self.schema.arrays(features))
 
-    def predict_members(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """`[rows, members, outputs]` for `Schema.arrays`. Their mean is the model's answer. A lone model is one."""
-        return self._in_chunks(self._of_members, numbers, codes)
+    def predict_with_members(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """`[rows, 1 + members, outputs]` for `Schema.arrays`: the model's answers, and then any members' own."""
+        return self._in_chunks(self._with_members, numbers, codes)
 
     def member(self, number: int) -> "Predictor":
         """One member of a bag, alone."""
@@ -91,6 +93,7 @@ class Run:
     predictor: Predictor
     identity: dict[str, str]
     trusted: Sequence[str] = ()
+    decision: Decision | None = None  # how `predict` labels rows, if not by the likelier class
 
     @property
     def result(self) -> dict[str, Any]:
@@ -100,6 +103,15 @@ class Run:
     def preprocessing(self) -> Preprocessing:
         members = max(part.size if isinstance(part, Bag) else 0 for part in self.predictor.modules())
         return Preprocessing(self.predictor.schema, self.predictor.encoder, self.identity, members)
+
+    def decision_at(self, threshold: float | None) -> Decision | None:
+        """Its own, or one with this threshold, for the same class or else the positive one."""
+        if threshold is None:
+            return self.decision
+        classes = self.predictor.schema.classes or []
+        if len(classes) != 2:
+            raise UserError("a threshold needs a model of two classes.")
+        return Decision(self.decision.label if self.decision else classes[1], threshold)
 
     def predictions(self, part: str = "test") -> Predictions:
         return read_predictions(self.folder, part)
@@ -187,6 +199,6 @@ def load_run(folder: Path | str, trust: Sequence[str] = ()) -> Run:
         raise UserError(f"the run in {folder} needs a library that is not installed: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise UserError(f"the run in {folder} is damaged: {type(error).__name__}: {error}") from error
-    return Run(
-        folder, config, Predictor(preprocessing.schema, preprocessing.encoder, network), preprocessing.identity, trust
-    )
+    predictor = Predictor(preprocessing.schema, preprocessing.encoder, network)
+    decision = Decision.read(folder, preprocessing.schema.classes)
+    return Run(folder, config, predictor, preprocessing.identity, trust, decision)

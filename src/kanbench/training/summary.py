@@ -64,17 +64,18 @@ def _as_picture(counts: np.ndarray, classes: list[str]) -> np.ndarray:
 
 
 def log_summary(
-    logger: Logger, config: dict[str, Any], result: dict[str, Any], test: Evaluation, classes: list[str] | None
+    logger: Logger, config: dict[str, Any], result: dict[str, Any], test: Evaluation | None, classes: list[str] | None
 ) -> None:
     settings = _settings(config, result)
     scores = {key: value for key, value in result.items() if key.startswith(("val_", "test_")) and type(value) is float}
+    scores = scores or {"rows_train": result["rows_train"]}  # logging something is what opens a closed writer again
     logger.log_metrics({f"final/{key}": value for key, value in scores.items()}, step=0)
     if isinstance(logger, TensorBoardLogger):
         writer = logger.experiment
         # Lightning's own call also declares the columns, and TensorBoard would then show only the first run's.
         # With an empty id, a row goes by its folder's name.
         writer.file_writer.add_summary(hparams_pb(settings, trial_id=""))
-        if classes:
+        if classes and test:
             counts = confusion(test.answers, test.target)
             writer.add_text("confusion_matrix", _as_table(counts, classes))
             if len(classes) <= MOST_CLASSES_DRAWN:

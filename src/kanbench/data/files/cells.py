@@ -6,28 +6,32 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import chardet
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from kanbench import UserError
 from kanbench.data import limits
-from kanbench.data.files.layout import SAMPLE_ROWS, check_names, find_layout, guess_separator, used_width
+from kanbench.data.files.frames import frame_cells, read_parquet
+from kanbench.data.files.layout import SAMPLE_ROWS, find_layout, guess_separator, name_key, used_width
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.files.totals import ends_in_totals
 from kanbench.data.table import as_text
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+# One for each script. Code pages of one script cannot be told apart by a few letters.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
+GZIP, PARQUET, ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"  # how such files begin
+SAMPLE_BYTES = 1_000_000
 
 
 @dataclass
@@ -35,6 +39,14 @@ class Cells:
     frame: pd.DataFrame  # indexed by data row, from 1
     notes: list[str]
     point_is_decimal: bool  # whether this kind of file reads 2.500 as two and a half
+    categories: set[str] = field(default_factory=set)  # columns that their own type makes categories
+
+
+def cells_of(frame: pd.DataFrame) -> Cells:
+    """Of a DataFrame with named columns."""
+    cells = pd.DataFrame({name: frame_cells(values) for name, values in frame.items()})
+    categories = {str(name) for name, kind in frame.dtypes.items() if kind == "category"}
+    return Cells(cells.set_axis(cells.index + 1), [], True, categories)
 
 
 def _from_rows(rows: Iterable[list[str]], names: list[str], first_line: int) -> pa.Table:
@@ -48,43 +60,62 @@ def _from_rows(rows: Iterable[list[str]], names: list[str], first_line: int) -> 
     return pa.table([pa.array(column, pa.string()) for column in columns], names=names)
 
 
-def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[pa.Table, list[str], bool]:
-    encoding = options.encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
-    if encoding is None:
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip(" \t,;|") else "skip"
+
+
+def _decoded(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The text and, unless its encoding is certain, a note with a word by which to judge the guess."""
+    guess = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    if guess is None:
         raise UserError("it is not a text, Parquet or xlsx file.")
-    text, separator = raw.decode(encoding), options.separator
+    text = raw.decode(guess)
+    if encoding or guess.lower().startswith("utf") or not (odd := re.search(r"[^\x00-\x7f]", text)):
+        return text, []
+    example = text[max(0, odd.start() - 12) : odd.start() + 12]
+    return text, [f"Guessed the encoding {guess}. If {example!r} is garbled, name the right one with --encoding."]
+
+
+def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[pa.Table, list[str], bool]:
+    (text, notes), separator = _decoded(raw, options.encoding), options.separator
     if declared := re.match(r'"?sep=(.)"?[,;\t]*\r?\n', text):
         text, separator = text[declared.end() :], separator or declared[1]
-    sample = text[:1_000_000]
+    sample = text[:SAMPLE_BYTES]
     separator = {"\\t": "\t", "tab": "\t"}.get(separator or "", separator) or guess_separator(sample)
     if len(separator) != 1:
         raise UserError(f"the separator must be one character, not {separator!r}.")
+    if len(text) > len(sample) and "\n" not in sample and "\r" not in sample:
+        limits.check("columns", re.split("[\r\n]", text, maxsplit=1)[0].count(separator) + 1)
     reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
     head, lines = [], [0]
     for row in islice(reader, SAMPLE_ROWS):
         head.append(row)
         lines.append(reader.line_num)
     layout = find_layout(head, options, expected)
-    width, skip = len(layout.names), lines[layout.first_row]
-    limits.check("cells", width * text.count("\n"))
+    notes += layout.notes
+    skip = lines[layout.first_row]
+    limits.check("cells", len(layout.names) * text.count("\n"))
     body = text[sum(map(len, islice(io.StringIO(sample, newline=""), skip))) :]
+    del text
     # Arrow is several times faster, but knows neither stray trailing separators nor a space before a quote.
     if '"' not in body or (f'{separator} "' not in body and body.count('"') % 2 == 0):
         try:
             table = pyarrow.csv.read_csv(
                 io.BytesIO(body.encode()),
                 pyarrow.csv.ReadOptions(column_names=layout.names),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in body),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, newlines_in_values='"' in body, invalid_row_handler=_skip_if_blank
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(layout.names, pa.string())),
             )
-            return table, layout.notes, separator == ","
+            return table, notes, separator == ","
         except pa.ArrowInvalid:
             pass
     rows = csv.reader(io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True)
     table = _from_rows(rows, layout.names, skip + 1 + bool(declared))
     if body.count('"') % 2 and len(table) and "\n" in table[-1][-1].as_py():
         raise UserError(f"a quote in data row {len(table)} is never closed.")
-    return table, layout.notes, separator == ","
+    return table, notes, separator == ","
 
 
 def _check_workbook_size(raw: bytes) -> None:
@@ -98,6 +129,10 @@ def _check_workbook_size(raw: bytes) -> None:
                 limits.check("cells", width * max(int(row) for _, row in found))
 
 
+def _holds(rows: list[list[Any]], names: Collection[str]) -> bool:
+    return bool({name_key(as_text(cell)) for row in rows for cell in row} & set(map(name_key, names)))
+
+
 def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[pa.Table, list[str], bool]:
     _check_workbook_size(raw)
     book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
@@ -106,6 +141,10 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
         raise UserError(f"there is no sheet {sheet!r}. The sheets are: {sheets}.")
     rows = (list(map(as_text, row)) for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python())
     head = list(islice(rows, SAMPLE_ROWS))
+    if not options.sheet and not _holds(head, expected):
+        for other in book.sheet_names[1:]:
+            if _holds(book.get_sheet_by_name(other, load_merged_cells=False).to_python(nrows=SAMPLE_ROWS), expected):
+                raise UserError(f"the sheet {sheet!r} has no column {min(expected)!r}. Try --sheet {other!r}.")
     layout = find_layout(head, options, expected)
     if len(book.sheet_names) > 1:
         layout.notes.append(f"Read the sheet {sheet!r} of: {sheets}. --sheet picks another.")
@@ -116,24 +155,10 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     )
 
 
-def _read_parquet(raw: bytes) -> tuple[pa.Table, list[str], bool]:
-    file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
-    size = file.metadata
-    names = [" ".join(name.split()) for name in file.schema_arrow.names]
-    check_names(names)
-    limits.check("cells", size.num_rows * size.num_columns)
-    limits.check("unpacked bytes", sum(size.row_group(n).total_byte_size for n in range(size.num_row_groups)))
-    columns = {}
-    for name, column in zip(names, file.read().columns):
-        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-            columns[name] = column.cast(pa.float64())
-        elif pa.types.is_nested(column.type):
-            raise UserError(f"the column {name!r} holds lists or records, not plain values.")
-        elif pa.types.is_boolean(column.type):
-            columns[name] = pc.if_else(column, "True", "False").fill_null("")
-        elif not name.startswith("__index_level_"):
-            columns[name] = column.cast(pa.string()).fill_null("")
-    return pa.table(columns), [], True
+def _blocks(raw: bytes) -> Iterator[bytes]:
+    with gzip.open(io.BytesIO(raw)) if raw.startswith(GZIP) else io.BytesIO(raw) as stream:
+        while block := stream.read(2**24):
+            yield block
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -141,14 +166,17 @@ def _read_bytes(path: Path) -> bytes:
         raise UserError("there is no such file.")
     limits.check("unpacked bytes", path.stat().st_size)
     raw = path.read_bytes()
-    if not raw.startswith(b"\x1f\x8b"):
+    if raw.startswith((PARQUET, ZIP)):
         return raw
-    with gzip.open(io.BytesIO(raw)) as stream:
-        size = 0
-        while block := stream.read(2**24):  # measured first, so that a bomb is never held in memory
-            size += len(block)
-            limits.check("unpacked bytes", size)
-    return gzip.decompress(raw)
+    # Measured first, so that a table past the limits is never held in memory.
+    size, cells, separator = 0, 0, b""
+    for block in _blocks(raw):
+        separator = separator or max((b",", b";", b"\t", b"|"), key=block[:SAMPLE_BYTES].count)
+        size += len(block)
+        cells += block.count(separator) + block.count(b"\n")
+        limits.check("unpacked bytes", size)
+        limits.check("cells", cells)
+    return gzip.decompress(raw) if raw.startswith(GZIP) else raw
 
 
 def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -160,9 +188,10 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
     """`expected` holds column names that help to find the header."""
     try:
         raw = _read_bytes(path)
-        if raw.startswith(b"PAR1"):
-            table, notes, point = _read_parquet(raw)
-        elif raw.startswith(b"PK\x03\x04"):
+        if raw.startswith(PARQUET):
+            table, categories = read_parquet(raw)
+            notes, point = list[str](), True
+        elif raw.startswith(ZIP):
             table, notes, point = _read_workbook(raw, options, expected)
         else:
             table, notes, point = _read_text(raw, options, expected)
@@ -179,8 +208,8 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
         blank = blank[cells.isna() if cells.dtype == float else cells == ""]
     if len(blank) == len(frame):
         raise UserError(f"{path} has a header but no rows.")
-    if raw.startswith(b"PAR1"):  # a typed file has no decorative rows: there, an empty row is a row
-        return Cells(frame, notes, point)
+    if raw.startswith(PARQUET):  # a typed file has no decorative rows: there, an empty row is a row
+        return Cells(frame, notes, point, categories)
     frame = frame if blank.empty else frame.drop(blank)
     if ends_in_totals(frame):
         frame = frame.iloc[:-1]

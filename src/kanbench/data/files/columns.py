@@ -1,8 +1,8 @@
 """Decides what each column of a file holds, and reads it. Training and prediction both come through here."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,13 @@ from kanbench.data.files import values
 from kanbench.data.files.cells import Cells
 from kanbench.data.files.layout import name_key
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.table import Column
-
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id([\W_]|$)|(key|no|nr|number)\.?$)|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
+from kanbench.data.table import BLANK, Column
 
 
 class ColumnReader:
     def __init__(self, cells: Cells, options: ReadOptions) -> None:
         self.frame, self.options, self.point_is_decimal = cells.frame, options, cells.point_is_decimal
+        self.typed_categories = cells.categories
 
     def find(self, name: str) -> str:
         """The file's own spelling of a column name."""
@@ -68,24 +67,47 @@ class ColumnReader:
             "Name the decimal mark with --decimal . or --decimal ,"
         )
 
+    def _plain_numbers(self, name: str, trained: Column | None) -> pd.Series | None:
+        """The quick way, for a column that needs no cleaning."""
+        cells = self.frame[name]
+        if self.options.missing or (numbers := values.plain_numbers(cells)) is None:
+            return None
+        return numbers if self._decimal(cells, trained.decimal if trained else None) == "." else None
+
+    def _without_unit(self, text: pd.Series, column: Column, trained: Column | None) -> pd.Series:
+        """Notes the column's unit. A cell in any other keeps it, and so is no number."""
+        if trained:
+            column.unit = trained.unit
+        elif (units := values.split_units(values.spread(text))[1]).ne("").mean() > 0.5:
+            column.unit = units[units != ""].mode().iloc[0]
+        if not column.unit:
+            return text
+        bare, units = values.split_units(text)
+        same = [unit for unit in units.unique() if values.unit_key(unit) == values.unit_key(column.unit)]
+        return bare.where(units.isin(same), text)
+
     def numbers(self, name: str, trained: Column | None = None) -> tuple[Column, pd.Series]:
         cells, column = self.frame[name], Column(name, "number")
+        numbers: Any
         if cells.dtype == float:
             numbers = cells
-        else:
-            plain = None if self.options.missing else values.plain_numbers(cells)
-            text = cells if plain is not None else self.present(name)
-            column.decimal = self._decimal(text, trained.decimal if trained else None)
-            numbers = plain if plain is not None and column.decimal == "." else None
-            if numbers is None:
-                text = self.present(name)
-                numbers = values.parse_numbers(text, column.decimal)
-                if numbers.isna().any():
-                    advice = "Correct it, or declare it with --missing TEXT"
-                    advice += "." if trained else ", or read the column with --categorical."
-                    raise values.bad_cell(text, numbers.isna(), "a number", advice)
-                if text.str.contains("%", regex=False).any():
-                    column.notation = "percent"
+        elif (numbers := self._plain_numbers(name, trained)) is None:
+            text = self.present(name)
+            if trained.notation == "clock" if trained else _is_clock(values.spread(text)):
+                column.notation, numbers = "clock", values.parse_clock(text)
+            else:
+                bare = self._without_unit(text, column, trained)
+                column.decimal = self._decimal(bare, trained.decimal if trained else None)
+                numbers = values.parse_numbers(bare, column.decimal)
+            if numbers.isna().any():
+                wanted = (
+                    "a time" if column.notation == "clock" else "a number" + f" in {column.unit}" * bool(column.unit)
+                )
+                advice = "Correct it, or declare it with --missing TEXT"
+                advice += "." if trained else ", or read the column with --categorical."
+                raise values.bad_cell(text, numbers.isna(), wanted, advice)
+            if text.str.contains("%", regex=False).any():
+                column.notation = "percent"
         numbers = numbers.where(np.isfinite(numbers)).reindex(cells.index)
         if column.notation == "plain" and 0 < numbers.abs().max() <= 1 and (numbers % 1 > 0).any():
             column.notation = "fraction"
@@ -134,40 +156,57 @@ class ColumnReader:
     def categories(self, name: str, known: Sequence[str] = ()) -> tuple[Column, pd.Series]:
         return Column(name, "category"), values.parse_categories(self.frame[name], known, self.options.missing)
 
+    def flags(self, name: str) -> tuple[Column, pd.Series]:
+        filled = self.frame.index.isin(self.present(name).index)
+        flags = pd.Categorical.from_codes(filled.astype(int), [BLANK, "filled"])
+        return Column(name, "flag"), pd.Series(flags, self.frame.index, name=name)
+
     def guess_kind(self, name: str) -> str:
-        text = self.present(name)
-        if text.dtype == float:
+        """From how the cells are written."""
+        if name in self.typed_categories:
+            return "category"
+        if self.frame[name].dtype == float:
             return "number"
-        if text.empty:
+        if (text := self.present(name)).empty:
             return "category"
         sample = values.spread(text)
-        bare = values.bare_number(sample)
-        is_number = bare.str.fullmatch(values.NUMBER["."]) | bare.str.fullmatch(values.NUMBER[","])
-        share, numbers, others = is_number.mean(), sample[is_number].nunique(), sample[~is_number]
-        # A few levels such as 0, 1, 2 and "3+" are categories. Anything more is a number column with flaws.
-        flawed = numbers > 20 and (share >= 0.8 or others.nunique() <= 5)
-        if share >= 0.95 or flawed or (share >= 0.75 and len(others) == 1):
-            is_code = text.str.fullmatch(r"0\d+").any() and not bare.str.contains("[.,]").any()
+        if _is_numeric(sample):
+            is_code = text.str.fullmatch(r"0\d+").any() and not sample.str.contains("[.,]").any()
             return "category" if is_code else "number"
-        return "date" if self._date_format(text) else "category"
+        if _is_clock(sample):
+            return "number"
+        if self._date_format(text):
+            return "date"
+        bare, units = values.split_units(sample)
+        # In a few levels, units that differ are part of a name, as in "1st" and "2nd". In many, they are a flaw.
+        commonest = units[units != ""].map(values.unit_key).value_counts().to_numpy()
+        is_one_unit = len(commonest) == 1 or (bare.nunique() > 20 and commonest[:1].sum() > 0.6 * len(sample))
+        return "number" if is_one_unit and _is_numeric(bare) and not bare.str.match(r"0\d").any() else "category"
 
     def read(self, name: str, kind: str) -> tuple[Column, pd.Series]:
-        return self.numbers(name) if kind == "number" else self.dates(name) if kind == "date" else self.categories(name)
+        readers = {"number": self.numbers, "date": self.dates, "category": self.categories, "flag": self.flags}
+        return readers[kind](name)  # type: ignore[operator]
+
+    def read_as(self, column: Column, known: Sequence[str] = ()) -> pd.Series:
+        """As training settled it. `known` are its categories."""
+        name = self.find(column.name)
+        if column.kind == "date":
+            return self.dates(name, self.options.date_format or column.date_format)[1]
+        if column.kind == "number":
+            return self.numbers(name, column)[1]
+        return self.flags(name)[1] if column.kind == "flag" else self.categories(name, known)[1]
 
 
-def uselessness(column: Column, cells: pd.Series) -> str | None:
-    """Why a parsed column cannot help a model, if it cannot."""
-    filled = cells[cells != values.BLANK] if column.kind == "category" else cells.dropna()
-    distinct = filled.nunique()
-    if distinct == 0:
-        return "empty"
-    if distinct == 1 and (len(filled) == len(cells) or column.kind == "date"):
-        return "constant"
-    if column.kind == "category" and distinct > max(len(filled) / 2, min(20, len(filled) - 1)):
-        return "free text" if values.spread(filled).astype("str").str.count(" ").mean() >= 2 else "an identifier"
-    if column.kind == "number" and distinct > max(len(cells) / 2, 5) and (filled % 1 == 0).all():
-        if distinct == len(cells) and filled.max() - filled.min() < 1.05 * distinct:
-            return "a row number"
-        if _ID_NAME.search(column.name):
-            return "an identifier"
-    return None
+def _is_numeric(sample: pd.Series) -> bool:
+    bare = values.bare_number(sample)
+    is_number = bare.str.fullmatch(values.NUMBER["."]) | bare.str.fullmatch(values.NUMBER[","])
+    share, numbers, others = is_number.mean(), sample[is_number].nunique(), sample[~is_number]
+    # A few levels such as 0, 1, 2 and "3+" are categories. Anything more is a number column with flaws.
+    flawed = numbers > 20 and (share >= 0.8 or others.nunique() <= 5)
+    return bool(share >= 0.95 or flawed or (share >= 0.75 and len(others) == 1))
+
+
+def _is_clock(sample: pd.Series) -> bool:
+    return bool(
+        sample.str.contains(":", regex=False).mean() >= 0.8 and values.parse_clock(sample).notna().mean() >= 0.8
+    )

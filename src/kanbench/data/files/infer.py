@@ -1,63 +1,97 @@
 """From a user's file to a table for training, or to the features that a trained model needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from kanbench import UserError
-from kanbench.data.files import values
-from kanbench.data.files.cells import read_cells
-from kanbench.data.files.columns import ColumnReader, uselessness
-from kanbench.data.files.layout import name_key
+from kanbench.data.files import roles, values
+from kanbench.data.files.cells import Cells, read_cells
+from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.table import BLANK, Column, Schema, Table, Task
+from kanbench.data.files.targets import put_last, read_target
+from kanbench.data.table import BLANK, Column, Schema, Table
 
-MOST_NUMERIC_CLASSES = 10
-
-
-def _read_target(reader: ColumnReader, name: str) -> tuple[pd.Series, Task]:
-    """The target in the rows that have one, and the task."""
-    task = reader.options.task
-    if task == "regression" or reader.guess_kind(name) == "number":
-        numbers = reader.numbers(name)[1].dropna()
-        few = numbers.nunique() <= 2 or (numbers.nunique() <= MOST_NUMERIC_CLASSES and (numbers % 1 == 0).all())
-        return numbers, task or ("classification" if few else "regression")
-    labels = reader.categories(name)[1]
-    # "None" and "-" are often real classes. So is "NA" among regions, but beside two classes it is R's missing value.
-    real = {"none", "-", "na"} if labels[labels != BLANK].nunique() != 3 else {"none", "-"}
-    absent = [label for label in labels.cat.categories if label.lower() in {*values.MISSING, BLANK} - real]
-    labels = labels[~labels.isin(absent)].cat.remove_unused_categories()
-    if len(labels) > 20 and labels.nunique() > len(labels) / 2:
-        raise UserError(
-            f"the target {name!r} has {labels.nunique():,} classes in {len(labels):,} rows: too many to learn."
-        )
-    return labels, "classification"
+Parsed = tuple[Column, pd.Series]
+FLAGGED_SHARE = 0.1  # of blanks, from which it may matter whether an identifier or a comment is there
 
 
-def _put_last(table: Table, positive: str) -> None:
-    keys = [name_key(label) for label in table.classes or ()]
-    if table.classes is None or len(keys) != 2 or name_key(positive) not in keys:
-        raise UserError(f"the positive class {positive!r} must be one of exactly two classes.")
-    if keys[0] == name_key(positive):
-        table.classes, table.target = table.classes[::-1], 1 - table.target
+def read_column(reader: ColumnReader, name: str, target: roles.Target) -> Parsed:
+    """The one place that decides a column's kind: by how it is written, and then by how it acts on the target."""
+    column, cells = reader.read(name, reader.guess_kind(name))
+    if column.kind == "number" and column.notation == "plain" and not column.unit and roles.is_code(cells, target):
+        return reader.categories(name)
+    return column, cells
 
 
-def _describe(column: Column, cells: pd.Series) -> str:
+def features_of(columns: Iterable[Parsed]) -> pd.DataFrame:
+    features: dict[str, pd.Series] = {}
+    for column, cells in columns:
+        features |= values.date_features(cells, column) if column.kind == "date" else {column.name: cells}
+    return pd.DataFrame(features, copy=False)
+
+
+def _describe(column: Column, cells: pd.Series, is_code: bool) -> str:
+    if column.kind == "flag":
+        return "only whether it is filled or blank"
     if column.kind == "category":
-        return f"category, {cells.nunique():,} levels"
+        why = ": these numbers act as codes, and --numeric keeps them numbers" * is_code
+        return f"category, {cells.nunique():,} levels{why}"
     kind = f"date, {column.date_format}" if column.kind == "date" else "number"
+    kind += ", a time in hours" if column.notation == "clock" else f", in {column.unit}" if column.unit else ""
     return kind + (f", {missing:,} missing" if (missing := cells.isna().sum()) else "")
 
 
-def _times(reader: ColumnReader, name: str) -> np.ndarray:
+def _times(reader: ColumnReader, name: str) -> pd.Series:
     times = reader.read(name, "number" if reader.guess_kind(name) == "number" else "date")[1]
     if times.isna().any():
         raise UserError(f"column {name!r}, data row {times.isna().idxmax()}: a time-ordered split needs every time.")
-    return pd.factorize(times, sort=True)[0]
+    return times
+
+
+class _Features:
+    """Reads a file's features, and keeps a line on each column."""
+
+    def __init__(self, reader: ColumnReader, target: roles.Target, kinds: dict[str, str]) -> None:
+        self.reader = reader
+        self.target = target
+        self.kinds = kinds  # those that the user chose: such a column is read so, and kept
+        self.parsed: dict[str, Parsed] = {}
+        self.left_out: dict[str, str] = {}
+
+    def read(self, names: Iterable[str]) -> None:
+        for name in names:
+            kind = self.kinds.get(name)
+            self.parsed[name] = self.reader.read(name, kind) if kind else read_column(self.reader, name, self.target)
+
+    def group_key(self) -> str | None:
+        usable = {name: cells for name, (column, cells) in self.parsed.items() if column.kind != "date"}
+        return roles.group_key(usable, self.target, but=self.kinds) if usable else None
+
+    def leave_out_useless(self) -> None:
+        for name, (column, cells) in list(self.parsed.items()):
+            if name in self.kinds or name in self.left_out:
+                continue
+            if reason := roles.uselessness(column, cells, self.target):
+                blank = 1 - len(self.reader.present(name)) / len(cells)
+                if FLAGGED_SHARE <= blank < 1:
+                    self.parsed[name] = self.reader.flags(name)
+                else:
+                    self.left_out[name] = reason
+
+    @property
+    def kept(self) -> list[Parsed]:
+        return [parsed for name, parsed in self.parsed.items() if name not in self.left_out]
+
+    def line(self, name: str) -> str:
+        if name in self.left_out:
+            return f"  {name}: left out, {self.left_out[name]}"
+        column, cells = self.parsed[name]
+        is_code = column.kind == "category" and name not in self.kinds and self.reader.guess_kind(name) == "number"
+        return f"  {name}: {_describe(column, cells, is_code)}"
 
 
 def read_table(
@@ -69,53 +103,62 @@ def read_table(
     order_by: str | None = None,
     drop_incomplete: bool = False,
     weight_by: str | None = None,
+    trained: Schema | None = None,
 ) -> Table:
-    """The table's `notes` say what was understood."""
+    """The table's `notes` say what was understood. With `trained`, the columns are that model's, and none is judged."""
     cells = read_cells(path, options, [target])
     reader, notes = ColumnReader(cells, options), cells.notes
     if cells.frame.shape[1] == 1:
         raise UserError(f"{path} has only one column. If it has more, name their separator with --separator.")
     target = reader.find(target)
-    labels, task = _read_target(reader, target)
-    if labels.nunique() < 2:
-        problem = "is empty in every row" if labels.empty else "has only one class or value"
-        raise UserError(f"the target {target!r} {problem}, so there is nothing to predict.")
-    if unlabelled := len(reader.frame) - len(labels):
-        notes.append(f"Left out {unlabelled:,} row(s) with no target.")
-        reader.frame = reader.frame.loc[labels.index]
-
     chosen = {"number": options.numeric, "category": options.categorical, "date": options.dates}
     kinds = {reader.find(name): kind for kind, names in chosen.items() for name in names or ()}
-    left_out = {reader.find(name): "as asked" for name in drop}
-    left_out |= {reader.find(group_by): "it groups the rows"} if group_by else {}
-    left_out |= {reader.find(weight_by): "it weighs the rows"} if weight_by else {}
-    columns, features, lines = [], dict[str, pd.Series](), []
-    for name in reader.frame.columns.drop(target):
-        if name not in left_out:
-            column, parsed = reader.read(name, kinds.get(name) or reader.guess_kind(name))
-            if name in kinds or not (reason := uselessness(column, parsed)):
-                columns.append(column)
-                features |= values.date_features(parsed, column) if column.kind == "date" else {name: parsed}
-                lines.append(f"  {name}: {_describe(column, parsed)}")
-                continue
-            left_out[name] = reason
-        lines.append(f"  {name}: left out, {left_out[name]}")
+    if trained:
+        kinds = {column.name: column.kind for column in trained.columns}
+        kinds |= {} if trained.classes else {target: "number"}
+    labels, task = read_target(reader, target, kinds.get(target), notes)
+    if len(labels) < len(reader.frame):
+        reader.frame = reader.frame.loc[labels.index]
+    times = _times(reader, reader.find(order_by)) if order_by else None
+    if order_by and times is not None and not trained:  # even if it only counts the days, a trend needs it
+        kinds.setdefault(reader.find(order_by), "number" if times.dtype == float else "date")
 
-    if not features:
+    names = reader.frame.columns.drop(target)
+    features = _Features(reader, roles.Target(labels, task == "classification"), kinds)
+    features.left_out = {name: "as in training" for name in names if trained and name not in kinds}
+    features.left_out |= {reader.find(name): "as asked" for name in drop}
+    features.left_out |= {reader.find(weight_by): "it weighs the rows"} if weight_by else {}
+    features.left_out |= {reader.find(group_by): "it groups the rows"} if group_by else {}
+    if trained:
+        features.parsed = {column.name: (column, reader.read_as(column)) for column in trained.columns}
+    else:
+        features.read(name for name in names if name not in features.left_out)
+    if order_by and not trained and (clock := features.parsed.get(reader.find(order_by))):
+        values.keep_repeating_parts(*clock)
+    if not (group_by or order_by or trained) and (group_by := features.group_key()):
+        features.left_out[group_by] = "it groups the rows"
+        notes.append(
+            f"Rows with the same {group_by!r} have the same target, so the splits keep them on one side, and the "
+            f"scores are for new values of it. To use it as a feature instead, add --categorical {group_by!r}."
+        )
+    features.leave_out_useless()
+    lines = [features.line(name) for name in names]
+    if not features.kept:
         reasons = "; ".join(line.strip() for line in lines[:10])
         raise UserError(f"no column is left to predict from ({reasons}). --numeric or --categorical keeps one.")
-    frame = pd.DataFrame(features, labels.index)
+
+    frame = features_of(features.kept)
     if drop_incomplete:
         frame = frame[~(frame.isna() | (frame == BLANK)).any(axis=1)]
         notes.append(f"Left out {len(labels) - len(frame):,} row(s) with a missing cell.")
         labels, reader.frame = labels.loc[frame.index], reader.frame.loc[frame.index]
-    table = Table.build(frame, labels, task, columns)
+    table = Table.build(frame, labels, task, [column for column, _ in features.kept])
     if options.positive:
-        _put_last(table, options.positive)
+        put_last(table, options.positive)
     if group_by:
         table.groups = reader.categories(reader.find(group_by))[1].cat.codes.to_numpy()
-    if order_by:
-        table.times = _times(reader, reader.find(order_by))
+    if times is not None:
+        table.times, table.time_values = pd.factorize(times.loc[frame.index], sort=True)
     if weight_by:
         table.weights = reader.numbers(reader.find(weight_by))[1].to_numpy(float)
     goal = f"Task: {task} of {target!r}"
@@ -125,19 +168,18 @@ def read_table(
     return table
 
 
-def read_features(path: Path, schema: Schema, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
-    """New rows, found by column name and read with the kinds that training settled, and notes on the file."""
-    file = read_cells(path, options, [column.name for column in schema.columns])
-    reader = ColumnReader(file, options)
+def trained_features(cells: Cells, schema: Schema, options: ReadOptions) -> pd.DataFrame:
+    """New rows, found by column name and read with the kinds that training settled."""
+    reader = ColumnReader(cells, options)
 
-    def read(column: Column) -> dict[str, pd.Series]:
-        name = reader.find(column.name)
-        if column.kind == "date":
-            return values.date_features(reader.dates(name, options.date_format or column.date_format)[1], column)
-        if column.kind == "number":
-            return {column.name: reader.numbers(name, column)[1]}
-        return {column.name: reader.categories(name, schema.vocabulary[column.name])[1]}
+    def read(column: Column) -> Parsed:
+        return column, reader.read_as(column, schema.vocabulary.get(column.name, ()))
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        features = {name: cells for part in pool.map(read, schema.columns) for name, cells in part.items()}
-    return pd.DataFrame(features, copy=False), file.notes
+        return features_of(pool.map(read, schema.columns))
+
+
+def read_features(path: Path, schema: Schema, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
+    """A file's `trained_features`, and notes on it."""
+    cells = read_cells(path, options, [column.name for column in schema.columns])
+    return trained_features(cells, schema, options), cells.notes

@@ -14,6 +14,11 @@ from kanbench.data import limits
 from kanbench.data.files.options import ReadOptions
 
 SAMPLE_ROWS = 200
+MOST_HEADERS = 3
+MISSING = [
+    *("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n"),
+    *("inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+]
 _NUMERIC = re.compile(r"[-+−($€£\s]*[.,]?\d[\d.,:/\-\s]*([eE][-+]?\d+)?[%)$€£\s]*")
 
 
@@ -79,6 +84,33 @@ def _find_start(rows: list[list[str]], expected: Collection[str]) -> tuple[int, 
     return filled[0], True
 
 
+def _continues_header(rows: list[list[str]]) -> bool:
+    """Whether the first of these rows, such as a survey's "Response" or a row of units, is unlike the data below."""
+    if len(rows) < 4:
+        return False
+    odd = 0
+    for cell, _, *below in zip(*rows):  # the next row may be part of the header too
+        filled = [text for text in below if text]
+        levels = set(filled)
+        if len(levels) < 2 or not any(map(str.isalpha, cell)) and not _NUMERIC.fullmatch(cell):
+            continue
+        is_numeric = all(map(_NUMERIC.fullmatch, filled))
+        if cell in levels or (is_numeric and _NUMERIC.fullmatch(cell)):
+            return False
+        odd += cell.lower() not in MISSING and (is_numeric or len(levels) <= len(filled) / 3)
+    return odd >= 2
+
+
+def _spanned(top: list[str], second: list[str]) -> list[str]:
+    """A question that spans several columns is written over the first, and the second row tells them apart."""
+    names, question = [], ""
+    for name, following, part in zip(top, [*top[1:], "end"], second):
+        question = name or question
+        is_alone = name and following
+        names.append(name if is_alone or not part else f"{question}: {part}".removeprefix(": "))
+    return names
+
+
 def check_names(names: list[str]) -> None:
     limits.check("columns", len(names))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -99,7 +131,15 @@ def find_layout(rows: list[list[str]], options: ReadOptions, expected: Collectio
         width = max(map(used_width, rows[start:]))
         notes.append(f"There is no header, so the columns are named 1 to {width}.")
         return Layout([str(number + 1) for number in range(width)], start, notes)
-    cells = rows[start][: max(map(used_width, rows[start:]))]
-    names = [" ".join(cell.split()) or f"column {number + 1}" for number, cell in enumerate(cells)]
+    width = max(map(used_width, rows[start:]))
+    table = [[" ".join(cell.split()) for cell in row[:width]] + [""] * (width - len(row)) for row in rows[start:]]
+    width = min(width, len(rows[start]))
+    headers = 1
+    while options.header is None and headers < MOST_HEADERS and _continues_header(table[headers:]):
+        headers += 1
+    names = table[0][:width] if headers == 1 else _spanned(table[0][:width], table[1])
+    if headers > 1:
+        notes.append(f"Read the first {headers} rows as the header. If only one is, add --header.")
+    names = [name or f"column {number + 1}" for number, name in enumerate(names)]
     check_names(names)
-    return Layout(names, start + 1, notes)
+    return Layout(names, start + headers, notes)

@@ -1,6 +1,7 @@
 """Turns a column of text into numbers, dates or categories."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,14 +11,10 @@ import pyarrow.compute as pc
 
 from kanbench import UserError
 from kanbench.data import limits
-from kanbench.data.files.layout import name_key
+from kanbench.data.files.layout import MISSING, name_key
 from kanbench.data.table import BLANK, Column, as_text
 
 SAMPLE = 2_000
-MISSING = [
-    *("", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n"),
-    *("inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
-]
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -34,6 +31,12 @@ _DAYS = [
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 DATE_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
 DATE_SHAPE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|[A-Za-z]{3,9} \d\d?, \d{4}).*"
+CLOCK = r"(?i)^(?P<hours>[0-9]{1,3}):(?P<minutes>[0-5][0-9])"
+CLOCK += r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]\.?m\.?)?$"
+# Before a number, only a currency is a unit: "S009" and "Shop 5" are names.
+_CURRENCIES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|R\$|US\$|Rs\.?"
+_WITH_UNIT = re.compile(rf"({_CURRENCIES})?\s?([-+−(]?[\d.,'’\s]*\d\)?)\s?((?:[^\W\d_]|°)[^\d,;]{{0,14}}[23]?)?")
+CYCLE_DAYS = {"month": 365, "weekday": 7, "hour": 1}
 DATE_PARTS = {
     "day count": lambda dates: (dates - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1).as_unit("s"),
     "month": lambda dates: dates.dt.month,
@@ -59,8 +62,47 @@ def bad_cell(cells: pd.Series, bad: pd.Series, wanted: str, advice: str) -> User
     return UserError(f"column {cells.name!r}, data row {row}: {cells[row][:60]!r} is not {wanted}. {advice}")
 
 
+def plain_digits(text: pd.Series) -> pd.Series:
+    """With full-width and other scripts' digits as 0 to 9."""
+    odd = text[~text.str.isascii()]
+    if odd.empty:
+        return text
+    marks = {"．": ".", "，": ",", "－": "-", "＋": "+", "％": "%", "：": ":"}
+    digits = {sign: str(unicodedata.decimal(sign)) for sign in set("".join(odd.unique())) if sign.isdecimal()}
+    return text.mask(~text.str.isascii(), odd.str.translate(str.maketrans(marks | digits)))
+
+
+def unit_key(unit: str) -> str:
+    """The same for "1 year" and "2 Years". A short one keeps its s, as "ms" must."""
+    unit = unit.strip().removesuffix(".")
+    return unit.lower().removesuffix("s") if len(unit) > 3 else re.sub("^(lb|hr|yr|kg|km)s$", r"\1", unit.lower())
+
+
+def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Each cell without its unit, and the unit, which is empty where there is none."""
+    codes, levels = pd.factorize(text)
+    found = [_WITH_UNIT.fullmatch(level) for level in levels]
+    bare = [match[2].strip() if match else level for match, level in zip(found, levels)]
+    units = [((match[1] or "") + (match[3] or "")).strip() if match else "" for match in found]
+    without, found_units = (
+        pd.Series(np.array(part, object)[codes], text.index, "str", text.name) for part in (bare, units)
+    )
+    return without, found_units
+
+
+def parse_clock(text: pd.Series) -> pd.Series:
+    """In hours, or NaN where a cell is no time of day or duration."""
+    codes, levels = pd.factorize(text)
+    parts = pd.Series(levels).str.extract(CLOCK)
+    hours, minutes, seconds = (pd.to_numeric(parts[name]) for name in ("hours", "minutes", "seconds"))
+    half = parts.half.fillna("").str[:1].str.lower()
+    hours = hours.where(~half.isin(["a", "p"]), hours % 12 + 12 * (half == "p"))
+    return pd.Series((hours + minutes / 60 + seconds.fillna(0) / 3600).to_numpy(float)[codes], text.index)
+
+
 def bare_number(text: pd.Series) -> pd.Series:
     """Without currency and percent signs, and with plain minus signs and spaces."""
+    text = plain_digits(text)
     for pattern, replacement in (
         ("[\u00a0\u202f\u2009]", " "),
         ("’", "'"),
@@ -109,6 +151,13 @@ def parse_dates(text: pd.Series, date_format: str) -> pd.Series:
         return pd.to_datetime(text, format=date_format, errors="coerce", utc=True).fillna(iso)
     except (ValueError, re.error) as error:
         raise UserError(f"{date_format!r} is not a date format: {error}") from error
+
+
+def keep_repeating_parts(column: Column, dates: pd.Series) -> None:
+    """For the date that orders a table. Until it has come round twice, a model would take the month for the trend."""
+    if column.kind == "date":
+        days = (dates.max() - dates.min()) / pd.Timedelta(days=1)
+        column.date_parts = [part for part in column.date_parts if days >= 1.9 * CYCLE_DAYS.get(part, 0)]
 
 
 def date_features(dates: pd.Series, column: Column) -> dict[str, pd.Series]:
