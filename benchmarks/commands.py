@@ -7,6 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,7 +20,7 @@ from timing import kanbench, python, race, seconds, table
 from torch.nn import functional as F
 
 from kanbench import fixes
-from kanbench.data.datasets import Gamma
+from kanbench.data.datasets import BreastCancer, Gamma, Spam
 from kanbench.estimators import KANClassifier
 from kanbench.training.run import fit
 
@@ -93,15 +94,40 @@ def _write_table(path: Path, rows: int) -> Path:
     return path
 
 
+def _compare(scratch: Path, rows: int) -> None:
+    path = _write_table(scratch / f"table_{rows}.csv", rows)
+    time, _ = kanbench("compare", path, "--target", "y", "--out", scratch / f"compared_{rows}")
+    table("`compare`, 12 columns", ["Rows", "Seconds"], [[f"{rows:,}", f"{time:.1f}"]])
+
+
+def million(scratch: Path) -> None:
+    _compare(scratch, 1_000_000)
+
+
+def bag() -> None:
+    def rows() -> Iterator[list[str]]:
+        for name, data, count in (
+            ("breast_cancer", BreastCancer(), 569),
+            ("spam", Spam(), 4_601),
+            ("gamma", Gamma(), 8_000),
+        ):
+            chosen = np.random.default_rng(0).permutation(len(data.table.target))[:count]
+            x, y = data.table.features.iloc[chosen], data.table.target[chosen]
+            # So few epochs that none stops early.
+            fits = [partial(KANClassifier(members=members, epochs=12).fit, x, y) for members in (1, 8)]
+            one, eight = race(fits, rounds=2)
+            yield [name, f"{count:,}", f"{one:.2f}", f"{eight:.2f}", f"{eight / one:.1f}"]
+
+    table("The estimator, 12 epochs", ["Table", "Rows", "One member, s", "Eight, s", "Ratio"], rows())
+
+
 def tables(scratch: Path) -> None:
-    small = _write_table(scratch / "small.csv", 10_000)
-    comparing, _ = kanbench("compare", small, "--target", "y", "--out", scratch / "compared")
-    table("`compare`, 12 columns", ["Rows", "Seconds"], [["10,000", f"{comparing:.1f}"]])
+    _compare(scratch, 10_000)
 
     def rows() -> Iterator[list[str]]:
         for count in (100, 100_000, 1_000_000):
             path = _write_table(scratch / "rows.csv", count)
-            predicting = kanbench("predict", scratch / "compared", path, "--out", scratch / f"out_{count}.csv")
+            predicting = kanbench("predict", scratch / "compared_10000", path, "--out", scratch / f"out_{count}.csv")
             configs = ("--config", "table", "--config", "recipes/strong", "--trainer.default_root_dir", scratch)
             fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
             reading = seconds(lambda path=path: pd.read_csv(path))

@@ -11,7 +11,15 @@ from kanbench.training.result import environment
 
 IN_MEMORY = {
     work.__name__: work
-    for work in (layers.layer, layers.untuned, layers.inference, layers.step, layers.memory, commands.estimator)
+    for work in (
+        layers.layer,
+        layers.untuned,
+        layers.inference,
+        layers.step,
+        layers.memory,
+        commands.estimator,
+        commands.bag,
+    )
 }
 ON_DISK = {
     work.__name__: work
@@ -19,6 +27,7 @@ ON_DISK = {
         commands.start,
         commands.private,
         commands.tables,
+        commands.million,
         commands.dry_bean,
         commands.diabetes,
         commands.study,

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -113,13 +112,7 @@ def test_sweeps_and_reports(cli, refused, repo):
 
 @pytest.fixture
 def quick_compare(monkeypatch, customers):
-    whole = compare.read_sweep
-
-    def shorter(path):
-        sweep = whole(path)
-        return replace(sweep, grid={}, widths=[2], set={"trainer.max_epochs": 1}, models={"kan": sweep.models["kan"]})
-
-    monkeypatch.setattr(compare, "read_sweep", shorter)
+    monkeypatch.setattr(compare, "EFFORT", {1000: (1, 1, 1)})
     for name, rows in (("results.csv", 100), ("sales.2023.csv", 100), ("sales.2024.csv", 120)):
         pd.read_csv(customers)[:rows].to_csv(name, index=False)
     return lambda name, *args: ("compare", name, "--target", "tier", "--workers=1", *args)
@@ -140,7 +133,7 @@ def test_compare_keeps_the_users_files(cli, refused, quick_compare):
 
     shutil.copy("sales.2024.csv", "sales.2023.csv")  # the same job, on fresher rows
     cli(*quick_compare("sales.2023.csv", "--out", "study"))
-    assert load_run("study").result["rows_test"] == 24 and Path("study/best/notes.txt").read_text() == "mine"
+    assert load_run("study").result["rows_train"] == 120 and Path("study/best/notes.txt").read_text() == "mine"
     assert not Path("study/best/explain.html").exists()
 
 

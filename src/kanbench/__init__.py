@@ -3,7 +3,6 @@
 import os
 
 KERNELS_SWITCH = "KANBENCH_KERNELS"  # in the environment, so that it reaches the processes that a run starts
-NO_KERNEL = "this backbone has no kernel"
 
 
 class UserError(ValueError):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import sympy
 
+from kanbench import UserError
 from kanbench.explain.formula import find_formula
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.page import explain
@@ -50,9 +51,30 @@ def test_other_backbones_are_explained_after_pruning(fit, backbone):
     assert "Diagram" in explain(prune_run(run, inputs=0.7, tolerance=1, epochs=1)[0]).read_text()
 
 
-def test_an_mlp_or_another_table_is_refused(cli, fit, tier_run, customers, tmp_path):
-    with pytest.raises(SystemExit, match="needs a KAN"):
-        cli("explain", fit("-c", "breast_cancer", "-c", "backbones/mlp"))
+@pytest.mark.parametrize("model", ["recipes/bagged", "baselines/boosting"])
+def test_any_models_effects_are_what_predict_gives(fit, customers, tmp_path, model):
+    frame = pd.read_csv(customers).assign(town=lambda rows: [f"T{row % 40 // 3 * (row % 2)}" for row in rows.index])
+    frame.assign(spend=frame.spend + 400 * frame.noise.isna()).to_csv(tmp_path / "rows.csv", index=False)
+    table = ("-c", "table", "--data.path", tmp_path / "rows.csv", "--data.target=spend", "--data.drop=[tier]")
+    run = load_run(fit(*table, "-c", model, "--data.members=2", "--trainer.max_epochs=8", "--model.hidden=[12]"))
+    inspection = Inspection(run)
+    rows = inspection.background
+
+    def change(**setting):
+        return (run.predictor.predict(rows.assign(**setting)) - run.predictor.predict(rows)).mean()
+
+    town, noise = inspection.effect("town"), inspection.effect("noise")
+    assert town.data[0] == pytest.approx((frame.town == "T0").mean(), abs=0.03)
+    assert town.values[0, 0] == pytest.approx(change(town=pd.Categorical(["T0"] * len(rows))), abs=0.01)
+    assert noise.values[7, 0] == pytest.approx(change(noise=noise.at[7]), abs=0.01)
+    assert noise.blank[0] == pytest.approx(change(noise=np.nan), abs=0.01)
+    assert (noise.band[0] <= noise.values + 0.01).all() and (noise.band[0] < noise.band[1]).any()
+    assert ("Diagram" in explain(run).read_text()) == (model == "recipes/bagged")
+    with pytest.raises(UserError, match="not a bag"):
+        prune_run(run)
+
+
+def test_another_table_is_refused(cli, tier_run, customers, tmp_path):
     pd.read_csv(customers)[:300].to_csv(tmp_path / "other.csv", index=False)
     with pytest.raises(SystemExit, match="not the table"):
         cli("explain", tier_run, "--data", tmp_path / "other.csv")

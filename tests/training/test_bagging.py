@@ -86,7 +86,7 @@ def test_target_encoding_is_scikit_learns_and_holds_no_rows_own_target(grouped):
     inputs, target = prepared.tensors["train"]
     assert np.corrcoef(inputs[:, 0], target)[0, 1] < 0.1
     rows = table.features.iloc[prepared.split.train]
-    reference = TargetEncoder(smooth=10.0).fit(rows, y[prepared.split.train]).transform(rows)
+    reference = TargetEncoder(smooth=0.1 if grouped else 10.0).fit(rows, y[prepared.split.train]).transform(rows)
     found = prepared.encoder.encode(*prepared.schema.arrays(rows))
     assert np.corrcoef(found[:, 0], reference[:, 0])[0, 1] > 0.999
 

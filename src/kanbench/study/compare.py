@@ -1,6 +1,7 @@
 """`compare`: a study of a user's table, which ends with a model to use."""
 
 import hashlib
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -120,6 +121,10 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, m
     if metric not in (None, *usable):
         raise UserError(f"{metric!r} is not a metric for this target. There are: {', '.join(usable)}.")
     arguments = {"path": str(path.resolve()), "target": table.target_name, **options}
+    for key in ("group_by", "order_by", "positive", "sheet"):
+        if re.match(r"#|~$|null$", arguments[key] or "", re.IGNORECASE):
+            # A config's parser would take it for no value. Names are matched whatever their spacing.
+            arguments[key] = f"\N{NO-BREAK SPACE}{arguments[key]}"
     dataset = DatasetSection(
         default=str(CONFIGS / "table.yaml"),
         set={"data": {"class_path": "kanbench.data.user.File", "init_args": arguments}},

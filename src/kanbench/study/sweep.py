@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import yaml
 from tqdm import tqdm
 
-from kanbench import NO_KERNEL, UserError, outputs
+from kanbench import UserError, outputs
 from kanbench.reporting.manifest import Point, find_result, read_points
 from kanbench.study import worker
 from kanbench.study.folder import claim_study, holding, record_plan, with_stored_metric
 from kanbench.study.pools import Pool, open_pool
 from kanbench.study.sections import Sweep
+from kanbench.yaml_text import dump_yaml
 
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
 
@@ -63,7 +63,7 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
     results = filter(None, (find_result(out / point.folder) for point in points))
     reasons = Counter(result.get("plain_because") for _, result in results)
     for reason, count in reasons.items():
-        if reason and reason != NO_KERNEL:
+        if reason:
             print(f"In {count} run(s), plain torch ran in place of a kernel, since {reason}.")
 
 
@@ -82,13 +82,12 @@ def swept(sweep: Sweep, out: Path, workers: int | None, scheduler: str | None) -
             record_plan(sweep, points, out, pool.load if todo else None)
             if todo:
                 _execute(todo, len(points), out, pool)
-            _print_plain_runs(todo, out)
             yield points, pool
 
 
 def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: str | None = None) -> None:
-    with swept(sweep, out, workers, scheduler):
-        pass
+    with swept(sweep, out, workers, scheduler) as (points, _):
+        _print_plain_runs(points, out)
 
 
 def write_configs(sweep: Sweep, out: Path, folder: Path) -> int:
@@ -108,5 +107,5 @@ def write_configs(sweep: Sweep, out: Path, folder: Path) -> int:
             outputs.discard(left_over, job)
         for path, point in zip(files, distinct):
             config = point.config_in(out.resolve() / point.folder)
-            outputs.write_text(path, yaml.safe_dump(config, sort_keys=False), job)
+            outputs.write_text(path, dump_yaml(config), job)
     return len(files)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import yaml
-from jsonargparse import ArgumentError, Namespace
+from jsonargparse import ArgumentError, Namespace, set_dumper
 from jsonargparse.typing import register_type
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
@@ -26,6 +26,7 @@ from kanbench.training.baselines import Baseline
 from kanbench.training.layers import ApplyOptions, Layer, Options, from_command_line, from_layers, load_yaml
 from kanbench.training.module import TabularModule
 from kanbench.training.quiet import quiet
+from kanbench.yaml_text import dump_yaml
 
 Config = dict[str, Any]
 
@@ -39,6 +40,7 @@ TRAINER_DEFAULTS = {
     "enable_autolog_hparams": False,  # a run logs them at its end, with its scores
 }
 
+set_dumper("yaml", dump_yaml)  # under that name, since the options of a nested class pass through it too
 # For options such as SWA's device, and a loss's class weights.
 register_type(torch.device, deserializer_exceptions=(RuntimeError, TypeError))
 register_type(

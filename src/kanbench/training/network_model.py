@@ -18,7 +18,7 @@ from lightning.pytorch.callbacks import (
     WeightAveraging,
 )
 
-from kanbench import NO_KERNEL, UserError
+from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.nn import fast
 from kanbench.training import checkpoints, flops
@@ -54,7 +54,7 @@ class _Finish(Measurement):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         obstacles = sorted(fast.paths_taken - {fast.KERNEL})
         used_kernel = fast.KERNEL in fast.paths_taken
-        reason = "; ".join(obstacles) or (None if used_kernel else NO_KERNEL)
+        reason = "; ".join(obstacles) or (None if used_kernel else "this backbone has no kernel")
         if reason and not self.fields.get("plain_because") and trainer.is_global_zero:
             log.warning(f"kanbench: plain torch runs in place of a kernel, since {reason}.")
         path = "plain" if not used_kernel else "mixed" if obstacles else "kernel"

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-import yaml
 from torch import Tensor, nn
 
 from kanbench import UserError, outputs
@@ -29,6 +28,7 @@ from kanbench.training.checkpoints import (
     read_preprocessing,
 )
 from kanbench.training.networks import network_of, widths_for
+from kanbench.yaml_text import dump_yaml
 
 
 def cells_per_row(network: nn.Module, inputs: int) -> int:
@@ -127,7 +127,7 @@ class Run:
         keys = ("kanbench", "pytorch-lightning_version", "epoch", "global_step")
         checkpoint = {key: original[key] for key in keys if key in original}
         checkpoint["state_dict"] = _with_weights_of(self.predictor.network, original["state_dict"])
-        outputs.write_text(folder / "config.yaml", yaml.safe_dump(self.config, sort_keys=False), job)
+        outputs.write_text(folder / "config.yaml", dump_yaml(self.config), job)
         with outputs.writing(folder / FINAL_CHECKPOINT, job) as partial:
             torch.save(checkpoint, partial)
 

@@ -137,6 +137,7 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     _check_workbook_size(raw)
     book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
     sheet, sheets = options.sheet or book.sheet_names[0], ", ".join(book.sheet_names)
+    sheet = next((name for name in book.sheet_names if name_key(name) == name_key(sheet)), sheet)
     if sheet not in book.sheet_names:
         raise UserError(f"there is no sheet {sheet!r}. The sheets are: {sheets}.")
     rows = (list(map(as_text, row)) for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python())

@@ -88,13 +88,11 @@ def is_code(numbers: pd.Series, target: Target) -> bool:
 
 
 def _is_serial_number(name: str, numbers: pd.Series, target: Target) -> bool:
-    """Of whole numbers that hardly repeat. A name is only a hint: a Reynolds number is a quantity."""
-    steps = np.diff(np.unique(numbers))
-    if numbers.is_unique and (steps == np.median(steps)).mean() >= 0.95:
-        return True
+    """Of whole numbers that hardly repeat. A name or even steps are only a hint: a Reynolds number is a quantity."""
     if _KEY_NAME.search(name) and numbers.is_monotonic_increasing:  # in a file sorted by the target, it would leak
         return True
-    if not (_KEY_NAME.search(name) or _NUMBER_NAME.search(name)):
+    steps = np.diff(np.unique(numbers))
+    if not (_KEY_NAME.search(name) or _NUMBER_NAME.search(name) or (steps == steps[0]).all()):
         return False
     return target.effect(_in_bands(numbers)).p > 0.001
 
@@ -111,6 +109,8 @@ def uselessness(column: Column, cells: pd.Series, target: Target) -> str | None:
         return "free text" if values.spread(filled).astype("str").str.count(" ").mean() >= 2 else "an identifier"
     is_plain = column.kind == "number" and column.notation == "plain" and not column.unit
     if is_plain and distinct > max(len(cells) / 2, 5) and _is_whole(cells):
+        if distinct == len(cells) and np.ptp(filled) < 1.05 * distinct:
+            return "a row number"
         return "an identifier" if _is_serial_number(column.name, cells, target) else None
     return None
 
