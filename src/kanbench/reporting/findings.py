@@ -18,6 +18,7 @@ FINDINGS_FILE = "findings.json"
 MOST_POINTS = 1_500
 CURVE_POINTS = 150
 CALIBRATION_BINS = 10
+FEWEST_IN_BIN = 20
 
 
 @dataclass
@@ -61,9 +62,13 @@ def threshold_for(folds: list[Predictions], case: int) -> float:
 
 
 def _calibration(chances: np.ndarray, came_true: np.ndarray) -> list[list[float]]:
+    """In bands of equal width. One with too few rows joins the next."""
     order = np.argsort(chances)
-    bins = np.array_split(order, int(np.clip(len(order) // 20, 2, CALIBRATION_BINS)))
-    return [[float(chances[rows].mean()), float(came_true[rows].mean())] for rows in bins]
+    cuts = [0]
+    for cut in np.searchsorted(chances[order], np.linspace(chances.min(), chances.max(), CALIBRATION_BINS + 1)[1:-1]):
+        if min(cut - cuts[-1], len(order) - cut) >= FEWEST_IN_BIN:
+            cuts.append(cut)
+    return [[float(chances[rows].mean()), float(came_true[rows].mean())] for rows in np.split(order, cuts[1:])]
 
 
 def _curve(chances: np.ndarray, is_case: np.ndarray) -> list[list[float]]:

@@ -86,7 +86,7 @@ def _precision_recall(found: Findings, case: int, label: str) -> Axes:
         point = counts[case, case] / counts[case].sum(), counts[case, case] / counts[:, case].sum()
         axes.plot(*point, "o", color=COLOURS[1], label="the labels that predict gives")
     axes.set(xlabel=f"Share of “{label}” rows caught (recall)", ylabel="Share of alarms that are right (precision)")
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     _per_cent(axes)
     return axes
 

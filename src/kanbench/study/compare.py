@@ -33,7 +33,7 @@ FEWEST_ROWS = 20
 GIVEAWAY = 0.95  # the share of the trivial model's error that one column removes
 PROBE_ROWS = 10_000
 # Up to so many rows: the folds that are run, a bag's members, and a network's epochs.
-EFFORT = {4_000: (5, 8, 64), 20_000: (5, 4, 48), 100_000: (3, 4, 32), 400_000: (3, 1, 32), np.inf: (3, 1, 12)}
+EFFORT = {2_500: (5, 8, 64), 20_000: (5, 4, 48), 100_000: (3, 4, 32), 400_000: (3, 1, 32), np.inf: (3, 1, 12)}
 LINEAR_CELLS, LINEAR_INPUTS = 10_000_000, 1_000
 OF_PROBABILITIES = ("auroc", "log_loss")  # the other metrics of classes judge the likelier one, with no threshold
 
@@ -124,7 +124,7 @@ def compare_spec(path: Path, table: Table, options: dict[str, Any], out: Path, m
     for key in ("group_by", "order_by", "positive", "sheet"):
         if re.match(r"#|~$|null$", arguments[key] or "", re.IGNORECASE):
             # A config's parser would take it for no value. Names are matched whatever their spacing.
-            arguments[key] = f"\N{NO-BREAK SPACE}{arguments[key]}"
+            arguments[key] = f"\N{ZERO WIDTH SPACE}{arguments[key]}"
     dataset = DatasetSection(
         default=str(CONFIGS / "table.yaml"),
         set={"data": {"class_path": "kanbench.data.user.File", "init_args": arguments}},

@@ -169,7 +169,10 @@ class MovingAverage(WeightAveraging):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        self.every = min(self.every, int(self.steps_per_epoch))
+        # An average that was never updated would end the training with the first weights.
+        self.every = int(
+            min(self.every, self.steps_per_epoch, trainer.max_steps if trainer.max_steps > 0 else math.inf)
+        )
 
     def should_update(self, step_idx: int | None = None, epoch_idx: int | None = None) -> bool:
         return step_idx is not None and (step_idx + 1) % self.every == 0

@@ -16,7 +16,7 @@ from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.table import Schema
 from kanbench.nn.arrays import load_baseline, raw_inputs
 from kanbench.nn.bags import Bag
-from kanbench.reporting.decision import Decision
+from kanbench.reporting.decision import DECISION_FILE, Decision
 from kanbench.reporting.predictions import Predictions, read_predictions
 from kanbench.training import trust as trusting
 from kanbench.training.checkpoints import (
@@ -128,6 +128,8 @@ class Run:
         checkpoint = {key: original[key] for key in keys if key in original}
         checkpoint["state_dict"] = _with_weights_of(self.predictor.network, original["state_dict"])
         outputs.write_text(folder / "config.yaml", dump_yaml(self.config), job)
+        if self.decision:
+            outputs.write_text(folder / DECISION_FILE, self.decision.as_json(), job)
         with outputs.writing(folder / FINAL_CHECKPOINT, job) as partial:
             torch.save(checkpoint, partial)
 

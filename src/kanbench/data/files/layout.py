@@ -24,7 +24,7 @@ _NUMERIC = re.compile(r"[-+−($€£\s]*[.,]?\d[\d.,:/\-\s]*([eE][-+]?\d+)?[%)$
 
 def name_key(name: str) -> str:
     """Equal for spellings that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).replace("\N{ZERO WIDTH SPACE}", "").split()).casefold()
 
 
 def used_width(row: list[str]) -> int:
@@ -95,12 +95,12 @@ def _continues_header(rows: list[list[str]]) -> bool:
     for cell, _, *below in zip(*rows):  # the next row may be part of the header too
         filled = [text for text in below if text]
         levels = set(filled)
-        if len(levels) < 2 or not any(map(str.isalpha, cell)) and not _NUMERIC.fullmatch(cell):
+        if len(levels) < 2 or cell.lower() in MISSING:
             continue
         is_numeric = all(map(_NUMERIC.fullmatch, filled))
         if cell in levels or (is_numeric and _NUMERIC.fullmatch(cell)):
             return False
-        odd += cell.lower() not in MISSING and (is_numeric or len(levels) <= len(filled) / 3)
+        odd += is_numeric or len(levels) <= len(filled) / 3
     return odd >= 2
 
 
