@@ -16,6 +16,7 @@ from kanbench.reporting.files import EXPLANATIONS, is_our_page
 from kanbench.reporting.page import embedded, render
 from kanbench.reporting.tables import HEADINGS
 from kanbench.training.saved import Run, load_run
+from kanbench.training.threads import using_threads
 
 
 def _findings(inspection: Inspection) -> list[str]:
@@ -49,6 +50,7 @@ def _edges(inspection: Inspection) -> dict[str, Any] | None:
     }
 
 
+@using_threads(1)  # its many short operations gain nothing from more, and on a busy machine lose much
 def explain(
     run: Run | Path | str,
     out: Path | str | None = None,

@@ -96,7 +96,7 @@ def checks(study: Study, found: Findings) -> list[str]:
             "The rows were shuffled. If several belong to one customer or patient, add --group-by COLUMN. "
             "If you will predict the future, add --order-by COLUMN. Otherwise these scores may be too good."
         )
-    if found.importance and found.model != "trivial":
+    if found.importance and found.model != "trivial" and found.kept_apart_by != "time":
         said.append(
             f"Make sure that you will know {next(iter(found.importance))}, which matters most, when you predict."
         )

@@ -34,6 +34,7 @@ GIVEAWAY = 0.95  # the share of the trivial model's error that one column remove
 PROBE_ROWS = 10_000
 # Up to so many rows: the folds that are run, a bag's members, and a network's epochs.
 EFFORT = {2_500: (5, 8, 64), 20_000: (5, 4, 48), 100_000: (3, 4, 32), 400_000: (3, 1, 32), np.inf: (3, 1, 12)}
+USUAL_COLUMNS = 20  # a wider table counts as one with more rows
 LINEAR_CELLS, LINEAR_INPUTS = 10_000_000, 1_000
 OF_PROBABILITIES = ("auroc", "log_loss")  # the other metrics of classes judge the likelier one, with no threshold
 
@@ -100,7 +101,8 @@ def default_folder(path: Path, table: Table) -> Path:
 def _sized(sweep: Sweep, table: Table) -> Sweep:
     """A large table's scores are sure enough with less."""
     rows = len(table.target)
-    folds, members, epochs = next(effort for most, effort in EFFORT.items() if rows <= most)
+    size = rows * max(1, table.features.shape[1] / USUAL_COLUMNS)
+    folds, members, epochs = next(effort for most, effort in EFFORT.items() if size <= most)
     models = dict(sweep.models)
     for name in ("kan", "mlp", "boosting"):
         less = {"data.members": members} | ({} if name == "boosting" else {"trainer.max_epochs": epochs})
