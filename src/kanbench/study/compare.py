@@ -183,7 +183,6 @@ def run_comparison(sweep: Sweep, table: Table, out: Path, workers: int | None, t
             return study
         found = _findings(study, table, out, threshold)
         models = dict(zip(handover.FOLDERS, (found.model, "kan")))
-        print(f"Refitting on all {found.rows:,} rows.", flush=True)
         runs = handover.refit([model for model in models.values() if model in study.models], study, points, out, pool)
         for folder, model in models.items():
             decision = _decision(study, model, found, out, threshold) if model in runs else None

@@ -19,6 +19,7 @@ from kanbench.reporting.predictions import PREDICTIONS_FILE
 from kanbench.reporting.study import Study
 from kanbench.study import worker
 from kanbench.study.pools import Pool
+from kanbench.study.progress import progress
 from kanbench.study.settings import applied, look_up
 
 FOLDERS = ("best", "kan")
@@ -53,7 +54,9 @@ def refit(models: list[str], study: Study, points: list[Point], out: Path, pool:
         runs = study.chosen.run[study.chosen.model == model]
         point = next(point for point in points if runs.iloc[0].startswith(f"{point.folder}/"))
         wanted[model] = _on_all_rows(point, [json.loads((out / run / "result.json").read_bytes()) for run in runs])
-    list(pool.run(partial(worker.run, point, out.resolve(), uuid.uuid4().hex) for point in wanted.values()))
+    with progress(len(wanted), "Refitting on all the rows") as bar:
+        for _ in pool.run(partial(worker.run, point, out.resolve(), uuid.uuid4().hex) for point in wanted.values()):
+            bar.update()
     folders = {}
     for model, point in wanted.items():
         found = find_result(out / point.folder)

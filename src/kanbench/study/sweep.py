@@ -8,13 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
-
 from kanbench import UserError, outputs
 from kanbench.reporting.manifest import Point, find_result, read_points
 from kanbench.study import worker
 from kanbench.study.folder import claim_study, holding, record_plan, with_stored_metric
 from kanbench.study.pools import Pool, open_pool
+from kanbench.study.progress import progress
 from kanbench.study.sections import Sweep
 from kanbench.yaml_text import dump_yaml
 
@@ -52,8 +51,7 @@ def _execute(todo: list[Point], total: int, out: Path, pool: Pool) -> None:
         by_inputs.setdefault(json.dumps(point.config["data"]), []).append(point)
     ended = pool.run(partial(worker.run, point, out, attempt) for points in by_inputs.values() for point in points)
     work = sum(point.rows + RUN_OVERHEAD_ROWS for point in todo)
-    layout = "{desc} |{bar}| {elapsed} gone, {remaining} left"
-    with tqdm(total=work, bar_format=layout, smoothing=0.02, mininterval=1) as bar:
+    with progress(work) as bar:
         for done, point in enumerate(ended, start=total - len(todo) + 1):
             bar.set_description_str(f"{done}/{total} runs", refresh=False)
             bar.update(point.rows + RUN_OVERHEAD_ROWS)
