@@ -73,3 +73,10 @@ def test_weights_decide_between_rows_that_disagree():
     for class_weight, share in ((None, is_high.mean()), ("balanced", 0.5), ({"high": 12}, expected)):
         chances = KANClassifier(class_weight=class_weight, **options).fit(x, labels).predict_proba(x)
         assert chances[:, 0].mean() == pytest.approx(share, abs=0.08)
+
+
+def test_ambiguous_text_stays_a_category_and_true_is_one(frame):
+    rows = pd.DataFrame({"day": ["01/02/2024", "03/04/2024"] * 300, "plus": frame.plan == "Plus"})
+    model = KANRegressor((4,), members=1, epochs=2).fit(rows, frame.spend)
+    assert list(model.predictor_.schema.vocabulary) == ["day", "plus"]
+    assert (model.predict(rows.astype({"plus": float})) == model.predict(rows)).all()

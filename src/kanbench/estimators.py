@@ -19,6 +19,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.data.files.cells import Cells, cells_of
 from kanbench.data.files.columns import ColumnReader
@@ -49,7 +50,12 @@ def _cells(frame: pd.DataFrame) -> Cells:
 def _table(frame: pd.DataFrame, target: pd.Series, task: Task) -> Table:
     """Each column is of the kind that it would be in a file, but none is left out."""
     reader, evidence = ColumnReader(_cells(frame), ReadOptions()), Target(target, task == "classification")
-    parsed = [read_column(reader, name, evidence) for name in frame]
+    parsed = []
+    for name in frame:
+        try:
+            parsed.append(read_column(reader, name, evidence))
+        except UserError:  # where a file would need an option to settle it, the column's own type does: it is text
+            parsed.append(reader.categories(name))
     return Table.build(features_of(parsed), target, task, [column for column, _ in parsed])
 
 

@@ -60,6 +60,7 @@ def counterparts(study: Study) -> pd.DataFrame:
     ours, theirs = _errors(study)
     rows = []
     for own, other in study.published_counterparts.items():
+        own = own if own in ours else own.removesuffix(" (default)")  # a model with no trials has no such ending
         if own in ours and other in theirs:
             ratios = (ours[own] / theirs[other]).replace([0, np.inf], np.nan).dropna()
             gaps = np.log(ratios).abs()

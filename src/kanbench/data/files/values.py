@@ -165,7 +165,8 @@ def date_features(dates: pd.Series, column: Column) -> dict[str, pd.Series]:
 
 
 def _category_key(text: str) -> str:
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", name_key(text))
+    key = re.sub(r"^(-?\d+)\.0*$", r"\1", name_key(text))
+    return {"true": "1", "false": "0"}.get(key, key)
 
 
 def parse_categories(cells: pd.Series, known: Iterable[str] = (), missing: Sequence[str] | None = None) -> pd.Series:
