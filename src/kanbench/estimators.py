@@ -59,6 +59,17 @@ def _table(frame: pd.DataFrame, target: pd.Series, task: Task) -> Table:
     return Table.build(features_of(parsed), target, task, [column for column, _ in parsed])
 
 
+def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {rows} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight cannot be negative, or all zero.")
+    return weights
+
+
 def _weighted(table: Table, weights: np.ndarray | None) -> Table:
     """Without the rows of weight zero. On a small table, a weight of 2 is exactly the same as the row twice."""
     if weights is not None:
@@ -156,14 +167,7 @@ class _KANEstimator(BaseEstimator):
         }
 
     def _weights(self, target: np.ndarray, sample_weight: Any) -> np.ndarray | None:
-        if sample_weight is None:
-            return None
-        weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-        if weights.shape != target.shape:
-            raise ValueError(f"sample_weight has shape {weights.shape}, but there are {len(target)} rows.")
-        if weights.min() < 0 or not weights.any():
-            raise ValueError("sample_weight cannot be negative, or all zero.")
-        return weights
+        return _checked_weights(sample_weight, len(target))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_options()
@@ -230,7 +234,7 @@ class KANClassifier(ClassifierMixin, _KANEstimator):
         self.class_weight = class_weight
 
     def _weights(self, target: np.ndarray, sample_weight: Any) -> np.ndarray | None:
-        weights = super()._weights(target, sample_weight)
+        weights = _checked_weights(sample_weight, len(target))
         if self.class_weight is None:
             return weights
         weights = np.ones(len(target)) if weights is None else weights
@@ -243,7 +247,7 @@ class KANClassifier(ClassifierMixin, _KANEstimator):
             y=self.classes_[target[counted]],
             sample_weight=weights[counted],
         )
-        return super()._weights(target, weights * by_class[target])
+        return _checked_weights(weights * by_class[target], len(target))
 
     def _target(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))

@@ -103,16 +103,17 @@ def _sized(sweep: Sweep, table: Table) -> Sweep:
     rows = len(table.target)
     size = rows * max(1, table.features.shape[1] / USUAL_COLUMNS)
     folds, members, epochs = next(effort for most, effort in EFFORT.items() if size <= most)
-    models = dict(sweep.models)
-    for name in ("kan", "mlp", "boosting"):
-        less = {"data.members": members} | ({} if name == "boosting" else {"trainer.max_epochs": epochs})
-        models[name] = replace(models[name], set=models[name].set | less)
     # The linear model gets as many one-hot inputs as are quick to fit, shared among the columns that want them.
-    many_levels = sum(
-        cells.nunique() > limits.KEPT_CATEGORIES for _, cells in table.features.select_dtypes("category").items()
-    )
-    most = min(LINEAR_CELLS // rows, LINEAR_INPUTS) // max(many_levels, 1)
-    models["linear"] = replace(models["linear"], set={"data.max_categories": max(most, limits.KEPT_CATEGORIES)})
+    levels = table.features.select_dtypes("category").nunique()
+    most = min(LINEAR_CELLS // rows, LINEAR_INPUTS) // max(int((levels > limits.KEPT_CATEGORIES).sum()), 1)
+    of_networks = {"data.members": members, "trainer.max_epochs": epochs}
+    settings = {
+        "kan": of_networks,
+        "mlp": of_networks,
+        "boosting": {"data.members": members},
+        "linear": {"data.max_categories": max(most, limits.KEPT_CATEGORIES)},
+    }
+    models = {name: replace(model, set=model.set | settings.get(name, {})) for name, model in sweep.models.items()}
     return replace(sweep, models=models, grid={"data.fold": list(range(folds))})
 
 
