@@ -1,1 +1,1 @@
-"""Looking inside a trained KAN, editing it, and reading off a formula."""
+"""Explaining any trained model, finding a formula for it, and editing a KAN."""

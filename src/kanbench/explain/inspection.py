@@ -1,6 +1,5 @@
-"""A trained model on its own data: each original column's importance and effect, found by asking it to predict."""
+"""A trained model on its own data: how good it is, and how much it relies on each original column."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kanbench.data.table import Column
 from kanbench.explain.strength import edge_strengths, sample_rows
 from kanbench.nn.bags import Bag
 from kanbench.nn.edges import EdgeNetwork
@@ -16,34 +16,20 @@ from kanbench.reporting import metrics
 from kanbench.training.importance import importance_of, rows_to_shuffle, shuffled_answers, some
 from kanbench.training.saved import Predictor, Run
 
-Arrays = tuple[np.ndarray, np.ndarray]  # numbers and codes, as `Schema.arrays` gives them
 SAMPLE_ROWS = 4_000
 SHUFFLES = 3  # of the held-out rows, which may be few
 BACKGROUND_ROWS = 300
-CURVE_POINTS = 60
-MOST_BARS = 12
-LEAST_CHANCE = 1e-15
-
-
-@dataclass
-class Curve:
-    feature: str
-    at: np.ndarray  # raw values, or category names
-    values: np.ndarray  # [len(at), series]
-    data: np.ndarray  # the feature's training values, or each category's share of the rows
-    band: np.ndarray | None = None  # [2, len(at), series] the lowest and highest of a bag's members
-    blank: np.ndarray | None = None  # [series] the value where a number is missing
-    blank_share: float = 0.0
 
 
 class Inspection:
     """`network` is the model's KAN, or the first of a bag of them, or else None."""
 
     def __init__(self, run: Run, data_path: Path | str | None = None) -> None:
-        self.predictor = run.predictor
+        self.run, self.predictor = run, run.predictor
         self.schema, self.encoder = run.predictor.schema, run.predictor.encoder
         self.data = run.data(data_path)
         self.features = self.data.table.features.iloc[some(self.data.prepared.split.train, SAMPLE_ROWS)]
+        self.background = self.features.iloc[:BACKGROUND_ROWS]  # the rows over which effects are averaged
         model = run.predictor.network
         self.members = model.size if isinstance(model, Bag) else 0
         first = model.member(0) if isinstance(model, Bag) else model
@@ -56,12 +42,38 @@ class Inspection:
         classes = self.schema.classes
         return [self.schema.target] if not classes else classes[1:] if len(classes) == 2 else classes
 
-    def effect_scale(self, answers: np.ndarray) -> np.ndarray:
-        """Log-odds for two classes, log-probabilities less their mean for more, and the target's units for values."""
+    def logits(self, answers: np.ndarray) -> np.ndarray:
+        """Log-odds for two classes, and log-probabilities less their mean for more. Values stay as they are."""
         if not self.schema.classes:
             return answers
-        logs = np.log(answers.clip(min=LEAST_CHANCE))
+        logs = np.log(answers.clip(min=metrics.LEAST_CHANCE))
         return np.diff(logs) if logs.shape[-1] == 2 else logs - logs.mean(-1, keepdims=True)
+
+    def effect_scale(self, answers: np.ndarray) -> np.ndarray:
+        """Values, or chances in per cent. An additive classifier's effects are exact only in its logits."""
+        if self.additive or not self.schema.classes:
+            return self.logits(answers)
+        return 100 * answers[..., -len(self.output_names) :]
+
+    def quality(self) -> tuple[str, metrics.Scores, metrics.Scores]:
+        """Which rows it is judged on, its scores there, and those of the trivial answer."""
+        table, split = self.data.table, self.data.prepared.split
+        stored = self.run.result if (self.run.folder / "result.json").is_file() else {}
+        if len(split.test):
+            where, parts = "test rows, which it has not seen", [(self.predictor, split.test)]
+        else:
+            seen = "seen" if self.checked_on == "training" else "used to choose when to stop"
+            where, parts = f"{self.checked_on} rows, which it has {seen}", self._held_out(len(table.target))
+        rows = np.concatenate([own for _, own in parts])
+        if "test_scores_from_folds" in stored and not len(split.test):
+            where = "the rows that compare held out, before it was refitted on all"
+            scores = {name.removeprefix("test_"): value for name, value in stored.items() if name.startswith("test_")}
+        else:
+            answers = np.concatenate([model.predict(table.features.iloc[own]) for model, own in parts])
+            where, scores = f"{len(rows):,} {where}", metrics.score(answers, table.target[rows])
+        known = table.target[split.train]
+        usual = np.bincount(known, minlength=self.schema.outputs) / len(known) if table.classes else [known.mean()]
+        return where, scores, metrics.score(np.tile(usual, (len(rows), 1)), table.target[rows])
 
     # Importance
 
@@ -80,26 +92,21 @@ class Inspection:
         share = max(2, most // self.members)
         return [(self.predictor.member(k), some(member.val, share)) for k, member in enumerate(prepared.members)]
 
-    def _loss(self, answers: np.ndarray, target: np.ndarray) -> float:
-        if self.schema.classes:
-            return float(metrics.METRICS["log_loss"].compute(answers, target) or 0)
-        return float(np.mean((answers[:, 0] - target) ** 2) / self.encoder.target_scale.item() ** 2)
-
     @cached_property
     def importance(self) -> pd.DataFrame:
         """A row for each column, the most important first.
 
         `importance` is its share of the change in predictions when each column in turn is shuffled in training rows.
-        `permutation` is the check on other rows: the rise in their loss when it is shuffled.
+        `permutation` is the check on other rows: the share by which their error grows when it is shuffled.
         """
-        rises, sizes = [], []
+        metric, losses, sizes = metrics.METRICS["log_loss" if self.schema.classes else "rmse"], [], []
         for model, rows in self._held_out(rows_to_shuffle(self.predictor)):
             rows = some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
             each = shuffled_answers(model, self.data.table.features.iloc[rows])
-            loss, *shuffled = (self._loss(answers, self.data.table.target[rows]) for answers in each)
-            rises.append(np.array(shuffled) - loss)
+            losses.append([metric.compute(answers, self.data.table.target[rows]) for answers in each])
             sizes.append(len(rows))
-        permutation = pd.Series(np.average(rises, 0, sizes), [column.name for column in self.schema.columns])
+        loss, *shuffled = np.average(np.array(losses), 0, sizes)
+        permutation = pd.Series(shuffled, [column.name for column in self.schema.columns]) / (loss or 1) - 1
         return importance_of(self.predictor, self.features).to_frame("importance").assign(permutation=permutation)
 
     def main_features(self, most: int) -> list[str]:
@@ -109,53 +116,8 @@ class Inspection:
         names = importance.index[importance >= importance.max() / 200]
         return [feature for name in names for feature in columns[name].features][:most]
 
-    # Effects
-
-    def _points(self, feature: str) -> tuple[np.ndarray, np.ndarray]:
-        """Where a feature's curve is drawn, and its `data`."""
-        column = self.data.table.features[feature].iloc[self.data.prepared.split.train]
-        if feature in self.schema.vocabulary:
-            shares = column.value_counts(normalize=True)
-            shares = shares[shares > 0].iloc[:MOST_BARS]
-            return shares.index.to_numpy(object), shares.to_numpy()
-        data = self.features[feature].dropna().to_numpy()
-        data = data if len(data) else np.zeros(1)
-        at = np.unique(data)
-        if len(at) > CURVE_POINTS:
-            ranks = np.quantile(data, np.linspace(0.005, 0.995, CURVE_POINTS // 2))
-            at = np.unique(np.r_[ranks, np.linspace(ranks[0], ranks[-1], CURVE_POINTS // 2)])
-        return at, data
-
-    def _set_to(self, rows: pd.DataFrame, feature: str, at: np.ndarray) -> Arrays:
-        """All the rows with the feature at the first value, then all at the next, and so on."""
-        setting = np.repeat(at, len(rows))
-        repeated = rows.iloc[np.tile(np.arange(len(rows)), len(at))]
-        return self.schema.arrays(
-            repeated.assign(**{feature: pd.Categorical(setting) if at.dtype == object else setting})
-        )
-
-    @property
-    def background(self) -> pd.DataFrame:
-        """The training rows over which effects are averaged."""
-        return self.features.iloc[:BACKGROUND_ROWS]
-
-    def _mean_answers(self, arrays: Arrays) -> np.ndarray:
-        """`[settings, 1 + members, series]` on `effect_scale`: the whole model's, and then each member's."""
-        scaled = self.effect_scale(self.predictor.predict_with_members(*arrays))
-        return scaled.reshape(-1, len(self.background), *scaled.shape[1:]).mean(1)
-
-    def effect(self, feature: str) -> Curve:
-        """How the `background` rows' mean prediction changes when the feature is set to each value in all of them."""
-        at, data = self._points(feature)
-        blank_share = float(self.features[feature].isna().mean())
-        settings = np.r_[at, np.nan] if blank_share else at
-        changes = self._mean_answers(self._set_to(self.background, feature, settings))
-        changes -= self._mean_answers(self.schema.arrays(self.background))
-        members = changes[: len(at), 1:]
-        band = np.stack([members.min(1), members.max(1)]) if self.members else None
-        return Curve(
-            feature, at, changes[: len(at), 0], data, band, changes[-1, 0] if blank_share else None, blank_share
-        )
+    def column_of(self, feature: str) -> Column:
+        return next(column for column in self.schema.columns if feature in column.features)
 
     # The edges of `network`
 
@@ -168,10 +130,12 @@ class Inspection:
         taken = self.encoder.member_inputs
         return inputs if taken is None else inputs[..., taken[0]]
 
+    def encode(self, features: pd.DataFrame) -> Tensor:
+        return self._own(self.encoder.encode(*self.schema.arrays(features)))
+
     @cached_property
     def inputs(self) -> Tensor:
-        rows = sample_rows(self.kan, len(self.features)).numpy()
-        return self._own(self.encoder.encode(*self.schema.arrays(self.features.iloc[rows])))
+        return self.encode(self.features.iloc[sample_rows(self.kan, len(self.features)).numpy()])
 
     @cached_property
     def input_features(self) -> np.ndarray:
@@ -181,12 +145,3 @@ class Inspection:
     @cached_property
     def strengths(self) -> list[Tensor]:
         return edge_strengths(self.kan, self.inputs)
-
-    @torch.no_grad()
-    def edge_curves(self, feature: str) -> Curve:
-        """What the feature adds to each node of the first layer, relative to its mean over the training rows."""
-        at, data = self._points(feature)
-        encoded = self._own(self.encoder.encode(*self._set_to(self.features.iloc[:1], feature, at)))
-        as_they_are = torch.where(torch.tensor(self.input_features == feature), self.inputs, encoded[0])
-        nodes, usual = (self.kan.layers[0](self.kan.select(x)) for x in (encoded, as_they_are))
-        return Curve(feature, at, (nodes - usual.mean(0)).numpy(), data)

@@ -9,32 +9,60 @@ import pandas as pd
 from kanbench import outputs
 from kanbench.explain import plots
 from kanbench.explain.diagram import network_figure
-from kanbench.explain.formula import find_formula
+from kanbench.explain.formula import Formula, find_formula
 from kanbench.explain.grids import outside_grid
 from kanbench.explain.inspection import Inspection
+from kanbench.explain.interactions import Interaction, interactions
+from kanbench.nn import GatedKAN
+from kanbench.reporting.advice import MEANINGS, score
 from kanbench.reporting.files import EXPLANATIONS, is_our_page
+from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.page import embedded, render
-from kanbench.reporting.tables import HEADINGS
+from kanbench.reporting.verdict import sentence
 from kanbench.training.saved import Run, load_run
 from kanbench.training.threads import using_threads
 
+MOST_PAIRS = 3
 
-def _findings(inspection: Inspection) -> list[str]:
+
+def _quality(inspection: Inspection) -> str:
+    where, scores, trivial = inspection.quality()
+
+    def both(name: str) -> list[str]:
+        return [score(own[name] or 0, METRICS[name]) for own in (scores, trivial)]
+
+    if not inspection.schema.classes:
+        text = "its predictions are off by {} on average. Always answering the mean is off by {}.".format(*both("mae"))
+    else:
+        text = "its likeliest class is right {} of the time. The commonest class is right {}.".format(*both("accuracy"))
+        if inspection.schema.outputs == 2 and scores.get("auroc") is not None:
+            text += f" Its AUROC is {both('auroc')[0]}. {MEANINGS['auroc']}"
+    return f"On {where}, {text}"
+
+
+def _findings(inspection: Inspection, pairs: list[Interaction]) -> list[str]:
     table = inspection.importance
     leaders = ", ".join(f"{name} ({share:.0%})" for name, share in table.importance.iloc[:3].items())
-    found = [f"To predict {inspection.schema.target}, this model relies most on {leaders}."]
-    if len(table) > 2 and table.nunique().min() > 1:
-        agreement = table.corr("spearman").iloc[0, 1]
-        judgement = "agrees" if agreement >= 0.7 else "agrees only loosely, as happens when columns overlap"
-        found.append(
-            f"Permutation importance {judgement}: the rank correlation over {len(table)} columns is {agreement:.2f}."
-        )
+    relies = f"relies most on {leaders}" if table.importance.any() else "uses no column"
+    found = [_quality(inspection), f"To predict {inspection.schema.target}, it {relies}."]
+    if len(table) > 2 and table.nunique().min() > 1 and table.corr("spearman").iloc[0, 1] < 0.7:
+        found.append("The check below ranks the columns otherwise, as happens when they overlap or matter little.")
     if inspection.additive:
-        return [
-            *found,
-            "The model has no hidden layer, so the curves below are its exact effects, and they add up.",
-        ]
-    return [*found, "Columns may interact in this model, so the effects below are averages."]
+        return [*found, "The model has no hidden layer, so the curves below are its exact effects, and they add up."]
+    if pairs:
+        return [*found, f"The effect of {pairs[0].first.name} depends on {pairs[0].second.name}, so it is an average."]
+    return [*found, "No two of its main columns interact much."]
+
+
+def _scores(formula: Formula, inspection: Inspection) -> pd.DataFrame:
+    """The formula's beside the model's."""
+    rows = [
+        (sentence(METRICS[name].label)[:-1], score(value, METRICS[name]), score(theirs, METRICS[name]))
+        for name in ("accuracy", "auroc", "rmse", "r2")
+        if (value := formula.scores.get(name)) is not None and (theirs := formula.network_scores[name]) is not None
+    ]
+    where = "On the test rows" if len(inspection.data.prepared.split.test) else "On rows that only the model has seen"
+    return pd.DataFrame(rows, columns=[where, "Formula", "Model"])
 
 
 def _edges(inspection: Inspection) -> dict[str, Any] | None:
@@ -44,6 +72,7 @@ def _edges(inspection: Inspection) -> dict[str, Any] | None:
     shares = outside_grid(inspection.network, inspection.inputs)
     outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
     return {
+        "gated": isinstance(inspection.network, GatedKAN),
         "curves": None if inspection.additive else embedded(plots.edges_figure(inspection)),
         "network": embedded(network_figure(inspection)),
         "outside": pd.DataFrame(outside, columns=["Layer", "Outside the range", "Beyond the outer knots"]),
@@ -70,26 +99,22 @@ def explain(
     outputs.claim(job, page, *(formula_files if formula else ()))
 
     found = find_formula(inspection) if formula else None
-    scores = []
     if found:
         outputs.write_text(folder / "formula.txt", "\n".join([found.text, "", *map(str, found.variables), ""]), job)
         outputs.write_text(folder / "formula.tex", found.latex + "\n", job)
-        for name in ("accuracy", "auroc", "rmse", "r2"):
-            if found.scores.get(name) is not None:
-                both = (f"{source[name]:.4g}" for source in (found.scores, found.network_scores))
-                scores.append((HEADINGS.get(name, name.capitalize()), *both))
-    has_test = len(inspection.data.prepared.split.test)
-    scored_on = "On the test rows" if has_test else "On rows that only the network has seen"
+    pairs = interactions(inspection)[:MOST_PAIRS]
     text = render(
         "explain.html",
         title=title,
-        verdict=_findings(inspection),
+        verdict=_findings(inspection, pairs),
         inspection=inspection,
         importance=embedded(plots.importance_figure(inspection)),
         effects=embedded(plots.effects_figure(inspection)),
+        pairs=pairs,
+        interactions=embedded(plots.interactions_figure(inspection, pairs)) if pairs else None,
         edges=_edges(inspection),
         formula=found,
-        scores=pd.DataFrame(scores, columns=[scored_on, "Formula", "Network"]),
+        scores=_scores(found, inspection) if found else None,
     )
     outputs.write_text(page, text, job)
     return page

@@ -1,10 +1,11 @@
 """How much a model relies on each of a table's columns, found by shuffling one at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from kanbench.data.table import Column
 from kanbench.training.saved import Predictor
 
 SHUFFLED_CELLS = 60_000  # rows times columns
@@ -20,16 +21,24 @@ def some(rows: np.ndarray, most: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:most]
 
 
-def shuffled_answers(predictor: Predictor, features: pd.DataFrame) -> Iterator[np.ndarray]:
-    """For rows in random order: their answers, and then those with each column in turn taken from the row before."""
+def answers_with_shuffled(
+    predictor: Predictor, features: pd.DataFrame, shuffles: Iterable[Sequence[Column]]
+) -> Iterator[np.ndarray]:
+    """For rows in random order: their answers, with each set of columns in turn taken from the row before."""
     schema = predictor.schema
     arrays = schema.arrays(features)
-    for moved in [[], *(column.features for column in schema.columns)]:
+    for columns in shuffles:
+        moved = [feature for column in columns for feature in column.features]
         numbers, codes = (
             np.where(np.isin(list(names), moved), np.roll(part, 1, 0), part)
             for names, part in zip((schema.numbers, schema.vocabulary), arrays)
         )
-        yield predictor.predict_with_members(numbers, codes)[:, 0]
+        yield predictor.predict_arrays(numbers, codes)
+
+
+def shuffled_answers(predictor: Predictor, features: pd.DataFrame) -> Iterator[np.ndarray]:
+    """The rows' own answers, and then those with each column shuffled."""
+    return answers_with_shuffled(predictor, features, [[], *([column] for column in predictor.schema.columns)])
 
 
 def importance_of(predictor: Predictor, features: pd.DataFrame) -> pd.Series:

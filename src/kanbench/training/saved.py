@@ -72,7 +72,10 @@ class Predictor(nn.Module):
         ).numpy()
 
     def predict(self, features: pd.DataFrame) -> np.ndarray:
-        return self._in_chunks(self, *self.schema.arrays(features))
+        return self.predict_arrays(*self.schema.arrays(features))
+
+    def predict_arrays(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        return self._in_chunks(self, numbers, codes)
 
     def predict_with_members(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """`[rows, 1 + members, outputs]` for `Schema.arrays`: the model's answers, and then any members' own."""
