@@ -58,14 +58,24 @@ def test_kernel_agrees_with_plain_torch(inputs, outputs, rows, grid_size):
         assert_close(ours, plain, rtol=0, atol=1e-4 * (1 + plain.abs().max().item()))
 
 
+@pytest.mark.parametrize("outputs", [3, 20])
 @pytest.mark.parametrize("degree", [1, 5])
-def test_kernel_gradients_at_other_degrees(degree):
-    layer, x = lively(5, 3, 4, degree), 3 * torch.randn(100, 5)
+def test_kernel_gradients_at_other_degrees(degree, outputs):
+    layer, x = lively(5, outputs, 4, degree), 3 * torch.randn(100, 5)
     assert_close(value_and_gradients(layer, x, True), value_and_gradients(layer, x, False), rtol=1e-4, atol=1e-4)
 
 
-def test_threads_change_nothing(monkeypatch):
-    layer, x = lively(37, 9), torch.randn(300, 37)
+def test_the_tiles_for_another_cpus_registers_agree(monkeypatch):
+    layer, x = lively(21, 70), 2 * torch.randn(300, 21)
+    own = value_and_gradients(layer, x, True)
+    monkeypatch.setattr(fast.spline, "REGISTER", {8: 16, 16: 8}[fast.spline.REGISTER])
+    monkeypatch.setattr(fast.spline, "_tiling", fast.spline._tiling.__wrapped__)
+    assert_close(value_and_gradients(layer, x, True), own, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("outputs", [9, 70])
+def test_threads_change_nothing(monkeypatch, outputs):
+    layer, x = lively(37, outputs), torch.randn(300, 37)
     alone = value_and_gradients(layer, x, True)
     monkeypatch.setattr(fast.calling, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
@@ -92,10 +102,39 @@ def test_a_layer_of_another_precision_is_not_misread():
         network(torch.randn(5, 3))
 
 
-def test_a_nan_reaches_no_other_rows_gradient():
+@pytest.mark.parametrize("outputs", [3, 40])
+def test_a_nan_reaches_no_other_rows_gradient(outputs):
     x = torch.randn(9, 40)
     x[0, 0] = torch.nan
-    assert value_and_gradients(lively(40, 3), x, True)[1][1:].isfinite().all()
+    assert value_and_gradients(lively(40, outputs), x, True)[1][1:].isfinite().all()
+
+
+def test_plain_torch_keeps_no_more_for_backward_than_an_mlp():
+    def kept(network):
+        sizes = {}
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.update({t.data_ptr(): t.nbytes}), lambda t: t):
+            y = network(torch.randn(2000, 20))
+        return y.requires_grad and sum(sizes.values())
+
+    mlp = torch.nn.Sequential(torch.nn.Linear(20, 30), torch.nn.SiLU(), torch.nn.Linear(30, 2))
+    with fast.using_kernels(False):
+        assert 2000 * 50 * 4 <= kept(KAN([20, 30, 2])) <= kept(mlp)
+
+
+def test_an_edit_with_state_or_noise_has_the_same_gradients_when_it_is_recomputed(monkeypatch):
+    stock = KANLinear.basis
+
+    def drifting(self, x):
+        self.grid_range.mul_(1.3)
+        return torch.nn.functional.dropout(stock(self, x + self.grid_range[0, 0].item()))
+
+    monkeypatch.setattr(KANLinear, "basis", drifting)
+    layer, x, found = lively(3, 2, kernel=False), torch.randn(50, 3), []
+    for own, run in ((copy.deepcopy(layer), KANLinear.compute), (layer, KANLinear.plain)):
+        torch.manual_seed(0)
+        run(own, x, *own.weights()).sin().sum().backward()
+        found.append([own.grid_range, *(weight.grad for weight in own.parameters())])
+    assert_close(*found, rtol=0, atol=0)
 
 
 def test_the_kernel_is_the_default():
@@ -178,6 +217,7 @@ def test_copies_compiles_and_exports():
     loaded = KAN([4, 3, 2])
     loaded.load_state_dict(torch.load(io.BytesIO(buffer.getvalue()), weights_only=True))
     others = [loaded, copy.deepcopy(network), pickle.loads(pickle.dumps(network)), torch.func.vmap(network)]
+    others += [lambda x: torch.func.vjp(network, x)[0]]
     others += [
         torch.compile(network, backend="aot_eager", fullgraph=True),
         torch.export.export(network, (x,)).module(),

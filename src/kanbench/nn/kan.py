@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kanbench.nn import fast
 from kanbench.nn.edges import EdgeLayer, EdgeNetwork, layer_shapes
+from kanbench.nn.recomputing import recomputed
 from kanbench.nn.splines import bspline_basis, pieces
 
 GridRange = Sequence[float] | Sequence[Sequence[float]]
@@ -70,7 +71,8 @@ class KANLinear(EdgeLayer):
 
     def compute(self, x: Tensor, base: Tensor, spline: Tensor, scaler: Tensor) -> Tensor:
         if not fast.allows(self, KANLinear, x):
-            return self.plain(x, base, spline, scaler)
+            is_stock = type(self) is KANLinear  # a subclass may count its calls
+            return recomputed(self, x, base, spline, scaler) if is_stock else self.plain(x, base, spline, scaler)
         if x.ndim == 2 or self.is_stacked:
             return fast.spline_layers([self], x, base, spline, scaler)
         rows = x.reshape(-1, x.shape[-1])

@@ -44,4 +44,7 @@ def transpose(source: Array, at: int, step: int, target: Array, to: int, to_step
     for r in range(0, room, UNIT):
         for c in range(0, columns, UNIT):
             start, goal = at + r * step + c, to + c * to_step + r
-            transpose_square(source, start, step, target, goal, to_step, (rows - r, columns - c, room - r))
+            if rows - r >= UNIT and columns - c >= UNIT:  # with a constant shape, it compiles without masks
+                transpose_square(source, start, step, target, goal, to_step, (UNIT, UNIT, UNIT))
+            else:
+                transpose_square(source, start, step, target, goal, to_step, (rows - r, columns - c, room - r))

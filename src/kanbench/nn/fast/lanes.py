@@ -6,13 +6,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 UNIT = 8
 ONE = (0,)  # a width of one unit
+REGISTER = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats
 _INDEX = ir.IntType(32)
 
 
@@ -63,6 +64,10 @@ def _mask(builder: Any, count: Any, size: int) -> Any:
     return builder.icmp_signed("<", vector(list(range(size))), _spread(builder, builder.trunc(count, _INDEX), vector))
 
 
+def _load(builder: Any, address: Any, size: int) -> Any:
+    return builder.load(_vector(builder, address, size), align=4, typ=ir.VectorType(ir.FloatType(), size))
+
+
 def _load_first(builder: Any, address: Any, count: Any, size: int) -> Any:
     vector = ir.VectorType(ir.FloatType(), size)
     arguments = [_vector(builder, address, size), _INDEX(4), _mask(builder, count, size), vector(None)]
@@ -75,8 +80,7 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     lanes = Lanes(UNIT * len(width))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector(builder, _address(context, builder, signature, args), lanes.count)
-        return builder.load(address, align=4, typ=context.get_value_type(lanes))
+        return _load(builder, _address(context, builder, signature, args), lanes.count)
 
     return lanes(array, types.intp, width), generate
 
@@ -119,6 +123,31 @@ def plus(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def load_each(_: Any, array: Any, offset: Any, width: Any, like: Any) -> Any:
+    """A tuple of as many `load`s, one after another in memory, as the tuple `like` has items."""
+    lanes = Lanes(UNIT * len(width))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = (builder.add(args[1], args[1].type(lanes.count * place)) for place in range(len(like)))
+        each = [_load(builder, _address(context, builder, signature, args, 0, start), lanes.count) for start in starts]
+        return context.make_tuple(builder, signature.return_type, each)
+
+    return types.UniTuple(lanes, len(like))(array, types.intp, width, like), generate
+
+
+@intrinsic
+def replaced(_: Any, items: Any, place: Any, item: Any) -> Any:
+    """The tuple with one new item. In a loop over a whole tuple, this costs nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old = enumerate(cgutils.unpack_tuple(builder, args[0]))
+        each = [builder.select(builder.icmp_signed("==", args[1], args[1].type(k)), args[2], own) for k, own in old]
+        return context.make_tuple(builder, items, each)
+
+    return items(items, types.intp, item), generate
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{lanes.count}f32"
@@ -152,8 +181,7 @@ def unit_totals(_: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         starts = (builder.add(args[1], args[1].type(UNIT * unit)) for unit in range(UNIT))
-        addresses = (_vector(builder, _address(context, builder, signature, args, 0, start), UNIT) for start in starts)
-        units = [builder.load(address, align=4, typ=context.get_value_type(Lanes(UNIT))) for address in addresses]
+        units = [_load(builder, _address(context, builder, signature, args, 0, start), UNIT) for start in starts]
         for picks in _ROUNDS:
             pairs = zip(units[::2], units[1::2])
             units = [builder.fadd(*(_pick(builder, *pair, lanes) for lanes in picks)) for pair in pairs]

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from kanbench.nn.fast import spline_kernels as kernels
 from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward, run
-from kanbench.nn.fast.lanes import ONE, UNIT
+from kanbench.nn.fast.lanes import REGISTER, UNIT
+from kanbench.nn.fast.spline_blocks import MOST_PAIRS
 from kanbench.nn.splines import pieces
 
 Spec = tuple[Callable[..., Tensor], int, Tensor]  # a layer's definition in plain torch, its degree and its grid_range
@@ -27,12 +28,16 @@ def _polynomials(degree: int) -> tuple[Any, Any]:
 
 
 @cache
-def _width(outputs: int, inputs: int) -> tuple[int, ...]:
-    """The outputs in a tile. Each width is compiled apart, which the narrowest repays only with many inputs."""
-    if outputs <= UNIT and inputs > 16:
-        return ONE
-    lanes = 16 if outputs <= 16 else 32 if outputs <= 32 or 64 < outputs <= 96 else 64
-    return (0,) * (lanes // UNIT)
+def _tiling(outputs: int, inputs: int, backward: bool) -> tuple[tuple[int, ...], tuple[int, int]]:
+    """A tile's width, and a block's most inputs and rows. Each width is compiled apart, so there are few."""
+    if outputs <= 16:
+        lanes, most, pairs = UNIT if outputs <= UNIT and inputs > 16 else 16, 16, 512
+    elif backward:  # two registers for each of an interval's sums, and many rows in an interval
+        lanes, most, pairs = 2 * REGISTER, 16, MOST_PAIRS
+    else:  # few enough inputs that a tile's table stays in the L1 cache
+        lanes, most, pairs = 32 if outputs <= 32 or 64 < outputs <= 96 else 64, 8, 512
+    group = min(most, inputs)
+    return (0,) * (lanes // UNIT), (group, pairs // group)
 
 
 def _work(x: np.ndarray, outputs: int) -> int:
@@ -53,18 +58,18 @@ def _forward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int) -> np.nd
     if not (base.shape == scaler.shape == spline.shape[:-1] and grid.shape == (*members, inputs, 2)):
         raise ValueError(f"the weights and grid_range disagree with base_weight's shape {list(base.shape)}")
     y = np.empty((*x.shape[:-1], outputs), np.float32)
-    if not members and len(x) <= FEW_ROWS and inputs * splines >= UNIT:
+    if not members and len(x) <= FEW_ROWS and UNIT / splines <= inputs <= MOST_PAIRS:
         kernels.forward_few(x, layer, values, y)
     else:
         kernel = kernels.forward_members if members else kernels.forward
-        run(kernel, (x, layer, values, _width(outputs, inputs), y), len(x), _work(x, outputs))
+        run(kernel, (x, layer, values, *_tiling(outputs, inputs, False), y), len(x), _work(x, outputs))
     return y
 
 
 def _backward(x: np.ndarray, layer: tuple[np.ndarray, ...], degree: int, dy: np.ndarray, into_x: bool) -> Any:
     *members, outputs, inputs = layer[1].shape
     grads = (np.empty_like(x) if into_x else np.empty((*members, 0, 0), np.float32), *map(np.empty_like, layer[1:]))
-    arguments = (x, layer, *_polynomials(degree), _width(outputs, inputs), dy, grads)
+    arguments = (x, layer, *_polynomials(degree), *_tiling(outputs, inputs, True), dy, grads)
     if members:
         run(kernels.backward_members, arguments, len(x), _work(x, outputs))
     else:
