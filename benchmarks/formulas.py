@@ -66,7 +66,7 @@ def ours(frame: pd.DataFrame) -> tuple[Any, float]:
 
 def plain_operon(frame: pd.DataFrame) -> Any:
     """As its documentation advises: a front of error and length, and the shortest description of the data on it."""
-    x, y = frame.drop(columns="y")[:1000], frame.y[:1000]
+    x, y = frame.drop(columns="y")[:1000], frame.y[:1000].to_numpy(copy=True)
     budget = {"max_time": PEER_SECONDS, "generations": 10**6, "max_evaluations": 10**9}
     search = SymbolicRegressor(FUNCTIONS, objectives=["r2", "length"], optimizer_iterations=5, random_state=0, **budget)
     search.set_params(uncertainty=[NOISE * y.std()], max_length=30).fit(x, y)

@@ -22,7 +22,7 @@ DEVELOPMENT = {
     "potential energy": ("G*m1*m2*(1/r2 - 1/r1)", {}),
 }
 
-# These were first run once the search was fixed.
+# These were first run once the search was fixed. Since then, roots are printed as one, and long constants cost more.
 UNSEEN = {
     "friction": ("mu*Nn", {}),
     "dot product": ("x1*y1 + x2*y2 + x3*y3", {}),

@@ -90,7 +90,7 @@ def test_what_is_not_real_is_undefined():
 @needs_operon
 @pytest.mark.parametrize(
     ("law", "low", "noise"),
-    [("2*sin(3*x1) + x2**2 - x3/2", -1, 0), ("x1*x2 + log(x3 + 2)", -1, 0), ("x1*x2/(4*pi*x3**2)", 1, 0.01)],
+    [("2*sin(3*x1) + x2**2 - x3/2", -1, 0), ("x1*x2 + log(x3 + 2)", -1, 0), ("2*pi*x1*sqrt(x2/x3)", 1, 0.01)],
 )
 def test_a_law_is_recovered_among_other_columns(fit_table, tmp_path, law, low, noise):
     generator = np.random.default_rng(5)

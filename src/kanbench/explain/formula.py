@@ -61,6 +61,12 @@ def _printed(expression: Any) -> str:
     return sympy.sstr(expression, full_prec=False)
 
 
+def _under_one_root(product: Any) -> Any:
+    """`sqrt(L/g)`, which SymPy splits while it knows that both are positive."""
+    roots = [factor for factor in product.args if factor.is_Pow and factor.base.is_Symbol and factor.exp**2 * 4 == 1]
+    return product / sympy.Mul(*roots) * sympy.sqrt(sympy.Mul(*roots) ** 2) if len(roots) > 1 else product
+
+
 def _latex_name(name: str) -> str:
     return r"\mathrm{" + re.sub(r"[^\w()]", "_", name).replace("_", r"\_") + "}"
 
@@ -121,7 +127,7 @@ def find_formula(source: Run | Inspection, effort: float = 1.0, seed: int = 0) -
         for name, (problem, smooth) in zip(names, problems):
             plain = dict(zip(problem.inputs, (variable.symbol for variable in variables)))
             for expression in search(problem, smooth, rounds, seed):
-                found[name] = expression.xreplace(plain)
+                found[name] = expression.xreplace(plain).replace(lambda node: node.is_Mul, _under_one_root)
                 bar.update()
     used = [variable for variable in variables if any(own.has(variable.symbol) for own in found.values())]
     formula = Formula(found, used)

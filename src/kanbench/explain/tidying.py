@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -15,6 +16,7 @@ SLACK = 1.02  # by which all edits together may raise the squared error on held-
 LAW = 0.01  # below this loss a formula may be a law, and a constant near pi is unlikely to be so by chance
 NEAR = 0.01  # how close to such a constant a fitted one must lie
 SMALL = 45  # a longer formula only grows when it is multiplied out
+USUAL_DIGITS = 6
 TRIES = 12  # edits that are refitted in vain before tidying ends
 _FRACTIONS = sorted({sympy.Rational(above, below) for above in (1, 2, 3, 4) for below in (1, 2, 3, 4, 5, 6, 8)})
 _FACTORS = map(sympy.sympify, ["1", "pi", "1/pi", "pi**2", "1/pi**2", "sqrt(2)", "1/sqrt(2*pi)"])
@@ -112,13 +114,15 @@ def _shortened(problem: Problem, fit: Fit, is_sound: Callable[[Fit], bool], trie
 
 
 def _rounded(problem: Problem, fit: Fit, is_sound: Callable[[Fit], bool]) -> Fit:
-    """With as few digits as will do."""
-    for digits in range(3, 15):
-        constants = (sympy.Float(f"{value:.{digits}g}", 15) for value in constants_of(fit.expression))
+    """With as few digits as will do. Many are a sign of constants that cancel, and count as length."""
+    values = constants_of(fit.expression)
+    for digits in range(3, 16):
+        constants = (sympy.Float(f"{value:.{digits}g}", 15) for value in values)
         rounded = problem.judge(with_constants(fit.expression, constants))
         if rounded.cost < fit.cost + problem.price and is_sound(rounded):
-            return rounded
-    return fit
+            fit = rounded
+            break
+    return replace(fit, cost=fit.cost + problem.price * len(values) * max(0, digits - USUAL_DIGITS) ** 2)
 
 
 def tidied(problem: Problem, found: Fit) -> Fit:
