@@ -26,9 +26,9 @@ test-ranges: $(BIN)/pip
 figures: .venv/.installed-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" TQDM_DISABLE=1 $(BIN)/python docs/figures.py
 
-# The peers' KANs need only torch and scikit-learn, not the rest of what their packages ask for.
-benchmark: .venv/.installed
-	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14
+# The peers need only what is installed already, not the rest of what their packages ask for.
+benchmark: .venv/.installed-dev
+	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14 pytabkit==1.8.0
 	$(BIN)/python benchmarks/run.py $(PARTS)
 
 $(BIN)/pip:

@@ -1,8 +1,10 @@
 """Whole commands and the estimator, beside their peers."""
 
 import importlib.util
+import json
 import os
 import shutil
+import subprocess
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -100,6 +102,41 @@ def _compare(scratch: Path, rows: int) -> None:
     table("`compare`, 12 columns", ["Rows", "Seconds"], [[f"{rows:,}", f"{time:.1f}"]])
 
 
+def wide(scratch: Path) -> None:
+    generator = np.random.default_rng(0)
+    decimals = pd.DataFrame(generator.normal(size=(1_000, 3_000)).round(4))
+    counts = pd.DataFrame(generator.integers(30, size=(1_000, 700)))
+    words = pd.DataFrame(generator.choice(["red", "green", "blue"], (1_000, 300)))
+    mixed = pd.concat([decimals.iloc[:, :2_000], counts, words], axis=1, ignore_index=True)
+
+    def rows() -> Iterator[list[str]]:
+        for name, frame in {"decimals": decimals, "2,000 decimals, 700 counts and 300 categories": mixed}.items():
+            frame.add_prefix("x").assign(y=generator.integers(2, size=1_000)).to_csv(scratch / "wide.csv", index=False)
+            yield [name, f"{kanbench('compare', scratch / 'wide.csv', '--target', 'y', '--dry-run')[0]:.1f}"]
+
+    table("`compare --dry-run`, 3,000 columns by 1,000 rows", ["Columns", "Seconds"], rows())
+
+
+def planning(scratch: Path) -> None:
+    """Each in a fresh process, after its imports."""
+    datasets = {name: {} for name in ("breast_cancer", "spam", "gamma", "dry_bean", "shuttle")}
+    repeats = {"seed_everything": list(range(10)), "data.fold": list(range(5))}
+    sweeps = {
+        "ten widths": {"models": {name: {"widths": list(range(1, 11))} for name in ("kan", "mlp")}},
+        "ten trials": {"trials": 10, "models": {name: {"space": f"spaces/{name}.yaml"} for name in ("kan", "mlp")}},
+    }
+    code = """import pathlib, sys, time; from kanbench.study import plan, spec
+start, sweep = time.perf_counter(), spec.read_sweep(pathlib.Path(sys.argv[1]))
+print(sum(len(plan.plan_dataset(sweep, name)) for name in sweep.datasets), f"{time.perf_counter() - start:.1f}")"""
+
+    def rows() -> Iterator[list[str]]:
+        for name, sweep in sweeps.items():
+            (path := scratch / "plan.yaml").write_text(json.dumps({"datasets": datasets, "grid": repeats, **sweep}))
+            yield [name, *subprocess.check_output([sys.executable, "-c", code, path], text=True).split()]
+
+    table("Planning two models on five data sets, five folds and ten seeds", ["With", "Points", "Seconds"], rows())
+
+
 def million(scratch: Path) -> None:
     _compare(scratch, 1_000_000)
 
@@ -127,17 +164,34 @@ def tables(scratch: Path) -> None:
     def rows() -> Iterator[list[str]]:
         for count in (100, 100_000, 1_000_000):
             path = _write_table(scratch / "rows.csv", count)
-            predicting = kanbench("predict", scratch / "compared_10000", path, "--out", scratch / f"out_{count}.csv")
             configs = ("--config", "table", "--config", "recipes/strong", "--trainer.default_root_dir", scratch)
-            fitting = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
-            reading = seconds(lambda path=path: pd.read_csv(path))
-            yield [
-                f"{count:,}",
-                f"{reading:.2f}",
-                *(f"{time:.1f} s, {peak:,.0f} MB" for time, peak in (predicting, fitting)),
-            ]
+            time, peak = kanbench("fit", *configs, "--data.path", path, "--data.target", "y", "--trainer.max_epochs=5")
+            yield [f"{count:,}", f"{time:.1f}", f"{peak:,.0f}"]
 
-    table("Growth with rows, whole processes", ["Rows", "`pandas.read_csv`, s", "`predict`", "`fit`, 5 epochs"], rows())
+    table("`fit` of one plain KAN for 5 epochs, whole processes", ["Rows", "Seconds", "Peak MB"], rows())
+
+
+def predict(scratch: Path) -> None:
+    train, few, many = (_write_table(scratch / f"rows_{count}.csv", count) for count in (10_000, 100, 1_000_000))
+    (reading,) = race([partial(pd.read_csv, many)])
+    options = {"data.path": train, "data.target": "y", "trainer.default_root_dir": scratch}
+    models = {
+        "One KAN": ("recipes/bagged", 1),
+        "Eight": ("recipes/bagged", 8),
+        "Eight CatBoosts": ("baselines/catboost", 8),
+    }
+
+    def rows() -> Iterator[list[str]]:
+        for name, (config, members) in models.items():
+            run = fit("table", config, options | {"data.members": members, "trainer.enable_progress_bar": False})
+            tries = [
+                [kanbench("predict", run, path, "--out", run / path.name) for path in (few, many)] for _ in range(3)
+            ]
+            (start_up, _), (time, peak) = np.median(tries, axis=0)
+            yield [name, f"{start_up:.1f}", f"{time:.1f}", f"{(time - start_up) / reading:.1f}", f"{peak:,.0f}"]
+
+    headings = ["Model", "100 rows, s", "A million, s", f"The difference, over pandas' {reading:.2f} s", "Peak MB"]
+    table("`predict`, whole processes", headings, rows())
 
 
 def _imodelsx_classifier() -> object:

@@ -11,7 +11,7 @@ from reference import cox_de_boor_kan
 from timing import python, race, table
 from torch import nn
 
-from kanbench.nn import KAN, MLP
+from kanbench.nn import KAN, MLP, fast
 from kanbench.training.module import TabularModule
 from kanbench.training.optim import AdamW
 
@@ -66,14 +66,51 @@ def layer(shapes: list[Shape] = SHAPES) -> None:
         table(f"Forward and backward, {threads} thread(s)", _HEADINGS, _against_peers(shapes, _both_passes))
 
 
-def untuned() -> None:
-    """Shapes drawn log-uniformly. Whoever tunes on these should change the seed."""
+def _drawn(count: int, *ranges: tuple[int, int]) -> list[Shape]:
+    """Widths, batch and grid size, drawn log-uniformly. Whoever tunes on these should change the seed."""
     generator = random.Random(0)
+    drawn = ([round(low * (high / low) ** generator.random()) for low, high in ranges] for _ in range(count))
+    return [(widths, batch, grid_size) for *widths, batch, grid_size in drawn]
 
-    def draw(low: int, high: int) -> int:
-        return round(low * (high / low) ** generator.random())
 
-    layer([([draw(7, 512), draw(1, 256), draw(2, 26)], draw(64, 4096), draw(3, 20)) for _ in range(12)])
+def untuned() -> None:
+    layer(_drawn(12, (7, 512), (1, 256), (2, 26), (64, 4096), (3, 20)))
+
+
+def wide_layers() -> None:
+    torch.set_num_threads(1)
+    shapes = _drawn(8, (16, 512), (128, 512), (64, 2048), (3, 20))
+    table("One wide layer, forward and backward, 1 thread", _HEADINGS, _against_peers(shapes, _both_passes))
+
+
+def _kept_for_backward(network: nn.Module, x: torch.Tensor) -> int:
+    sizes = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        network(x)
+    return sum(sizes.values())
+
+
+def plain() -> None:
+    """The definition in plain torch, which is what a GPU runs."""
+    torch.set_num_threads(1)
+
+    def rows() -> Iterator[list[object]]:
+        for widths, batch, grid_size in SHAPES[1:4] + SHAPES[9:11]:
+            x, network = torch.randn(batch, widths[0]), KAN(widths, grid_size)
+            mlp = nn.Sequential(nn.Linear(*widths[:2]), nn.SiLU(), nn.Linear(*widths[1:]))
+            kept = _kept_for_backward(network, x) / _kept_for_backward(mlp, x)
+            contenders = _compiled_inkan(widths, grid_size), network, torch.compile(network)
+            peer, *ours = race([partial(_both_passes, own, x) for own in contenders])
+            yield [widths, batch, grid_size, f"{kept:.1f}", *(f"{peer / own:.2f}x" for own in ours)]
+
+    headings = ["Memory kept, over an MLP's", "Eager, against compiled inkan", "Compiled, against it"]
+    with fast.using_kernels(False):
+        table("Plain torch, forward and backward, 1 thread", [*_HEADINGS[:3], *headings], rows())
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import commands
 import layers
+import rivals
 
 from kanbench.training.result import environment
 
@@ -14,11 +15,14 @@ IN_MEMORY = {
     for work in (
         layers.layer,
         layers.untuned,
+        layers.wide_layers,
+        layers.plain,
         layers.inference,
         layers.step,
         layers.memory,
         commands.estimator,
         commands.bag,
+        rivals.rivals,
     )
 }
 ON_DISK = {
@@ -27,6 +31,9 @@ ON_DISK = {
         commands.start,
         commands.private,
         commands.tables,
+        commands.predict,
+        commands.wide,
+        commands.planning,
         commands.million,
         commands.dry_bean,
         commands.diabetes,

@@ -85,10 +85,7 @@ def sweep(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from kanbench.reporting.advice import answer
-    from kanbench.reporting.report import write_report
-    from kanbench.reporting.verdict import ranking_text
-    from kanbench.study.compare import compare_spec, default_folder, describe, run_comparison
+    from kanbench.data.files.survey import describe
 
     reading = _read_options(options)
     selection = {"drop": options.drop or [], "group_by": options.group_by, "order_by": options.order_by}
@@ -96,6 +93,11 @@ def compare(options: Namespace) -> None:
     print(*table.notes, sep="\n", end="\n\n", flush=True)
     if options.dry_run:
         return
+    from kanbench.reporting.advice import answer
+    from kanbench.reporting.report import write_report
+    from kanbench.reporting.verdict import ranking_text
+    from kanbench.study.compare import compare_spec, default_folder, run_comparison
+
     out = options.out or default_folder(options.file, table)
     spec = compare_spec(options.file, table, reading | selection, out, options.metric)
     study = run_comparison(spec, table, out, options.workers, options.threshold)

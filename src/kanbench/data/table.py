@@ -76,9 +76,10 @@ def as_features(frame: pd.DataFrame) -> pd.DataFrame:
     """Numeric columns as float64, and the others as categories."""
     numeric = pd.api.types.is_numeric_dtype
     columns = {
-        str(name): cells.astype(float) if numeric(cells) else as_category(cells) for name, cells in frame.items()
+        str(name): cells.to_numpy(float, na_value=np.nan) if numeric(cells) else as_category(cells).array
+        for name, cells in frame.items()
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, frame.index)
 
 
 @dataclass

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import Any
 
@@ -21,6 +21,7 @@ from kanbench.training.config import Config, parse
 
 LONGEST_NAME = 60
 SPLIT = ("split_seed", "fold")
+ANY_DATA = {"class_path": "Gamma"}  # the parser needs one
 
 
 @dataclass
@@ -45,11 +46,30 @@ def _slug(name: str) -> str:
     return re.sub(r"[^\w=.,-]", "_", name).lstrip(".")[:LONGEST_NAME] or "_"
 
 
-def _try_network(config: Config) -> None:
+def _try_network(config: Config, built: Any) -> None:
     """A backbone checks its options only when it is built."""
     if not config["baseline"]:
         ranges = look_up(config, "model.backbone.grid_range", None)
-        parse(config).build().model.make_network(inputs=len(ranges) if ranges else 2, outputs=2)
+        built.model.make_network(inputs=len(ranges) if ranges else 2, outputs=2)
+
+
+@lru_cache(maxsize=10_000)
+def _section_with(name: str, section: str, options: str) -> str:
+    """A config's section as the parser completes it under more options, all as JSON. Data sets share most of these."""
+    layers = ({key: value} for key, value in json.loads(options).items())
+    parsed = parse({"data": ANY_DATA, name: json.loads(section)}, *layers)
+    if name == "model":
+        _try_network(parsed.config, parsed.build())
+    return json.dumps(parsed.config[name])
+
+
+def _checked(config: Config, options: Settings) -> Config:
+    """The config with these options as one more layer."""
+    config = dict(config)
+    for name in dict.fromkeys(key.partition(".")[0] for key in options):
+        own = {key: value for key, value in options.items() if key.partition(".")[0] == name}
+        config[name] = json.loads(_section_with(name, json.dumps(config.get(name)), json.dumps(own, default=str)))
+    return config
 
 
 def _has(config: Config, key: str) -> bool:
@@ -69,7 +89,6 @@ class _Planner:
     def __init__(self, sweep: Sweep, dataset: str) -> None:
         self.sweep = sweep
         self.dataset = dataset
-        self.checked: dict[str, Any] = {}
         self.loaded: dict[str, TableModule | UserError] = {}
         self.fingerprint = cache(lambda modules: code.fingerprint(modules, on_disk=True))
         self.own_metrics: dict[str, dict[str, Any]] = {}
@@ -78,9 +97,9 @@ class _Planner:
 
     def _base(self, model: str) -> Config:
         parsed = parse(*self.sweep.layers(self.dataset, model))
-        config = parsed.config
-        _try_network(config)
-        own = parsed.build().metrics
+        config, built = parsed.config, parsed.build()
+        _try_network(config, built)
+        own = built.metrics
         check_metrics(own)
         self.own_metrics[model] = {
             metric.name: {"higher_is_better": metric.higher_is_better, **spec}
@@ -100,15 +119,8 @@ class _Planner:
 
     def _check(self, model: str, keys: str, value: Any) -> Any:
         """A grid value as the parser completes it, when it is one more layer on the model's config."""
-        base = self.bases[model]
         names = dotted_keys(keys)
-        memo = json.dumps([keys, value, *(base.get(name.partition(".")[0]) for name in names)], default=str)
-        if memo not in self.checked:
-            config = parse(base, dict.fromkeys(names, value)).config
-            if config["model"] != base["model"]:
-                _try_network(config)
-            self.checked[memo] = look_up(config, names[0])
-        return self.checked[memo]
+        return look_up(_checked(self.bases[model], dict.fromkeys(names, value)), names[0])
 
     def _data(self, config: Config) -> TableModule | UserError:
         """The DataModule of the table's first split, or else why it cannot be loaded."""
@@ -177,9 +189,7 @@ class _Planner:
             options = {key: value for keys, value in settings.items() for key in dotted_keys(keys)}
             if options.keys() & shape.keys():
                 options["model.hidden"] = [options.pop("width", shape["width"])] * options.pop("depth", shape["depth"])
-            config = parse(default, *({key: value} for key, value in options.items())).config
-            _try_network(config)
-            found.append(_Candidate(config, settings, f"trial{trial}", trial))
+            found.append(_Candidate(_checked(default, options), settings, f"trial{trial}", trial))
         return found
 
     def _candidates(self, model: str) -> list[_Candidate]:
@@ -195,14 +205,15 @@ class _Planner:
 
     def points(self, model: str) -> list[Point]:
         repeats = _combinations({keys: values for keys, values in self.grids[model].items() if is_repeat(keys)})
-        points = [self._point(model, *pair) for pair in product(repeats, self._candidates(model))]
+        candidates = [(own, self.fingerprint(code.named_modules(own.config))) for own in self._candidates(model)]
+        points = [self._point(model, repeat, *candidate) for repeat, candidate in product(repeats, candidates)]
         return list({(point.digest, point.trial): point for point in points}.values())
 
-    def _point(self, model: str, repeat: Settings, candidate: _Candidate) -> Point:
+    def _point(self, model: str, repeat: Settings, candidate: _Candidate, code_hash: str) -> Point:
         config = applied(candidate.config, repeat)
         variant = json.dumps(candidate.varied) if candidate.varied else ""
         point = Point("", self.dataset, model, variant, config, trial=candidate.trial)
-        point.code = self.fingerprint(code.named_modules(config))
+        point.code = code_hash
         point.metrics = self.own_metrics[model]
         if isinstance(data := self._data(config), UserError):
             point.error = str(data)

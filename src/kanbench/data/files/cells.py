@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import chardet
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -167,7 +168,7 @@ def _read_bytes(path: Path) -> bytes:
         raise UserError("there is no such file.")
     limits.check("unpacked bytes", path.stat().st_size)
     raw = path.read_bytes()
-    if raw.startswith((PARQUET, ZIP)):
+    if raw.startswith((PARQUET, ZIP)) or (len(raw) <= limits.LIMITS["cells"] and not raw.startswith(GZIP)):
         return raw
     # Measured first, so that a table past the limits is never held in memory.
     size, cells, separator = 0, 0, b""
@@ -182,7 +183,11 @@ def _read_bytes(path: Path) -> bytes:
 
 def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text comes back in the type that pandas keeps it in."""
-    return pc.utf8_trim_whitespace(cells).cast(pa.large_string()) if cells.type == pa.string() else cells
+    if cells.type != pa.string():
+        return cells
+    # Every kind of space has a byte that is at most 32, as a signed number. Most columns have none.
+    has_spaces = any(np.frombuffer(chunk.buffers()[2] or b"", np.int8).min(initial=33) <= 32 for chunk in cells.chunks)
+    return (pc.utf8_trim_whitespace(cells) if has_spaces else cells).cast(pa.large_string())
 
 
 def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> Cells:
@@ -207,6 +212,8 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
     for name in frame:
         cells = frame[name].loc[blank] if len(blank) < len(frame) else frame[name]
         blank = blank[cells.isna() if cells.dtype == float else cells == ""]
+        if blank.empty:
+            break
     if len(blank) == len(frame):
         raise UserError(f"{path} has a header but no rows.")
     if raw.startswith(PARQUET):  # a typed file has no decorative rows: there, an empty row is a row

@@ -67,12 +67,12 @@ class ColumnReader:
             "Name the decimal mark with --decimal . or --decimal ,"
         )
 
-    def _plain_numbers(self, name: str, trained: Column | None) -> pd.Series | None:
+    def _plain_numbers(self, cells: pd.Series, trained: str | None) -> np.ndarray | None:
         """The quick way, for a column that needs no cleaning."""
-        cells = self.frame[name]
-        if self.options.missing or (numbers := values.plain_numbers(cells)) is None:
+        if self.options.missing or self.options.decimal == "," or (numbers := values.plain_numbers(cells)) is None:
             return None
-        return numbers if self._decimal(cells, trained.decimal if trained else None) == "." else None
+        is_clear = values.shows_decimal_point(cells) or not values.anywhere(cells, r"\.")
+        return numbers if is_clear or self._decimal(cells, trained) == "." else None
 
     def _without_unit(self, text: pd.Series, column: Column, trained: Column | None) -> pd.Series:
         """Notes the column's unit. A cell in any other keeps it, and so is no number."""
@@ -90,8 +90,8 @@ class ColumnReader:
         cells, column = self.frame[name], Column(name, "number")
         numbers: Any
         if cells.dtype == float:
-            numbers = cells
-        elif (numbers := self._plain_numbers(name, trained)) is None:
+            numbers = cells.to_numpy()
+        elif (numbers := self._plain_numbers(cells, trained.decimal if trained else None)) is None:
             text = self.present(name)
             if trained.notation == "clock" if trained else _is_clock(values.spread(text)):
                 column.notation, numbers = "clock", values.parse_clock(text)
@@ -108,15 +108,16 @@ class ColumnReader:
                 raise values.bad_cell(text, numbers.isna(), wanted, advice)
             if text.str.contains("%", regex=False).any():
                 column.notation = "percent"
-        numbers = numbers.where(np.isfinite(numbers)).reindex(cells.index)
-        if column.notation == "plain" and 0 < numbers.abs().max() <= 1 and (numbers % 1 > 0).any():
+            numbers = numbers.reindex(cells.index).to_numpy()
+        numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+        if column.notation == "plain" and not (abs(numbers) > 1).any() and (numbers % 1 > 0).any():
             column.notation = "fraction"
         if trained and {trained.notation, column.notation} == {"percent", "fraction"}:
             raise UserError(
                 f"column {name!r} was written as a {trained.notation} in training and as a {column.notation} here. "
                 "12% reads as 12, not 0.12: write it as in training."
             )
-        return column, numbers.rename(name)
+        return column, pd.Series(numbers, cells.index, name=name, copy=False)
 
     def _date_format(self, text: pd.Series) -> str | None:
         distinct = text.drop_duplicates()
@@ -165,13 +166,19 @@ class ColumnReader:
         """From how the cells are written."""
         if name in self.typed_categories:
             return "category"
-        if self.frame[name].dtype == float:
+        if (cells := self.frame[name]).dtype == float:
             return "number"
-        if (text := self.present(name)).empty:
+        # The two commonest cases are settled first, since a table may have thousands of columns.
+        numbers = None if self.options.missing else values.plain_numbers(cells)
+        if numbers is not None and np.isfinite(numbers).any():
+            has_fractions = (np.floor(numbers) < numbers).any()
+            if has_fractions or not values.anywhere(cells, r"^0\d+$"):
+                return "number"
+        if not values.anywhere(cells, "[0-9]|[^[:ascii:]]") or (text := self.present(name)).empty:
             return "category"
         sample = values.spread(text)
         if _is_numeric(sample):
-            is_code = text.str.fullmatch(r"0\d+").any() and not sample.str.contains("[.,]").any()
+            is_code = values.anywhere(text, r"^0\d+$") and not values.anywhere(sample, "[.,]")
             return "category" if is_code else "number"
         if _is_clock(sample):
             return "number"

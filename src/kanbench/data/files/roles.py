@@ -48,7 +48,7 @@ class Target:
             self.scores = labels.rank(pct=True).to_numpy()[:, None]
 
     def effect(self, numbers: pd.Series) -> Effect:
-        levels = pd.factorize(numbers.iloc[self.rows], sort=True)[0]
+        levels = pd.factorize(numbers.to_numpy()[self.rows], sort=True)[0]
         scores, levels = self.scores[levels >= 0], levels[levels >= 0]
         counts = np.bincount(levels)
         if not 1 < len(counts) < len(levels):
@@ -64,7 +64,7 @@ class Target:
 
 
 def _is_whole(cells: pd.Series) -> bool:
-    return cells.dtype == float and all((part.dropna() % 1 == 0).all() for part in (values.spread(cells), cells))
+    return cells.dtype == float and not (np.floor(numbers := cells.to_numpy()) < numbers).any()
 
 
 def _in_bands(numbers: pd.Series) -> pd.Series:
@@ -75,7 +75,8 @@ def is_code(numbers: pd.Series, target: Target) -> bool:
     """Whole numbers that matter, but whose order does not: shop 7 tells nothing about shop 8."""
     if not _is_whole(numbers):
         return False
-    counts = numbers.value_counts()
+    levels = pd.factorize(numbers.to_numpy())[0]
+    counts = np.bincount(levels[levels >= 0])
     if not FEWEST_CODES <= len(counts) <= counts.sum() / 3 or counts.max() > counts.sum() / 3:
         return False
     effect = target.effect(numbers)
@@ -99,25 +100,26 @@ def _is_serial_number(name: str, numbers: pd.Series, target: Target) -> bool:
 
 def uselessness(column: Column, cells: pd.Series, target: Target) -> str | None:
     """Why a parsed column's values cannot help a model, if they cannot."""
-    filled = cells[cells != BLANK] if column.kind == "category" else cells.dropna()
-    distinct = filled.nunique()
+    filled = cells.array[cells.array != BLANK] if column.kind == "category" else cells.array.dropna()
+    distinct = len(filled.unique())
     if distinct == 0:
         return "empty"
     if distinct == 1 and (len(filled) == len(cells) or column.kind == "date"):
         return "constant"
     if column.kind == "category" and distinct > max(len(filled) / 2, min(20, len(filled) - 1)):
-        return "free text" if values.spread(filled).astype("str").str.count(" ").mean() >= 2 else "an identifier"
+        spaces = values.spread(pd.Series(filled)).astype("str").str.count(" ")
+        return "free text" if spaces.mean() >= 2 else "an identifier"
     is_plain = column.kind == "number" and column.notation == "plain" and not column.unit
     if is_plain and distinct > max(len(cells) / 2, 5) and _is_whole(cells):
-        if distinct == len(cells) and np.ptp(filled) < 1.05 * distinct:
+        if distinct == len(cells) and np.ptp(cells.to_numpy()) < 1.05 * distinct:
             return "a row number"
         return "an identifier" if _is_serial_number(column.name, cells, target) else None
     return None
 
 
-def _pairs(*codes: np.ndarray) -> float:
-    """Of rows that agree in all of these."""
-    counts = pd.DataFrame(dict(enumerate(codes))).value_counts().to_numpy()
+def _pairs(codes: np.ndarray) -> float:
+    """Of rows that have the same code."""
+    counts = np.bincount(pd.factorize(codes)[0])
     return float(counts @ (counts - 1.0))
 
 
@@ -125,9 +127,9 @@ def _fixing(name: str, cells: pd.Series, target: Target, distinct_rows: np.ndarr
     """How far the column's repeated values fix the target, from 0 to 1. 0 unless it looks like an identifier."""
     if not (cells.dtype == "category" or _is_whole(cells)):
         return 0.0
-    own = cells.iloc[target.rows]
-    usable = distinct_rows & (own.notna() & (own != BLANK)).to_numpy()
-    keys, labels = pd.factorize(own[usable])[0], target.labels[usable]
+    own = cells.array[target.rows]
+    usable = distinct_rows & (~own.isna() if cells.dtype == float else own != BLANK)
+    keys, labels = own[usable].factorize()[0], target.labels[usable]
     counts = np.bincount(keys, minlength=1)
     if (counts > 1).sum() < FEWEST_GROUPS or counts.max() > len(keys) / 5 or usable.sum() < distinct_rows.sum() / 2:
         return 0.0
@@ -135,7 +137,7 @@ def _fixing(name: str, cells: pd.Series, target: Target, distinct_rows: np.ndarr
     # With a rare class, a few groups could all be alike by luck.
     if (1 - chance) * (len(keys) - len(counts)) < 10:
         return 0.0
-    fixing = (_pairs(keys, labels) / _pairs(keys) - chance) / (1 - chance)
+    fixing = (_pairs(keys * (labels.max() + 1) + labels) / _pairs(keys) - chance) / (1 - chance)
     # A number that fixes the target along a curve, or past a cut-off, is a quantity.
     is_quantity = cells.dtype == float and not _KEY_NAME.search(name)
     return 0.0 if fixing < FIXED or (is_quantity and target.effect(cells).roughness < ERRATIC) else fixing
@@ -143,7 +145,7 @@ def _fixing(name: str, cells: pd.Series, target: Target, distinct_rows: np.ndarr
 
 def group_key(columns: dict[str, pd.Series], target: Target, but: Collection[str] = ()) -> str | None:
     """The column, such as a patient's number, whose repeated rows share their target. A model could just look it up."""
-    sample = pd.DataFrame({name: cells.iloc[target.rows] for name, cells in columns.items()})
+    sample = pd.DataFrame({name: cells.array[target.rows] for name, cells in columns.items()})
     distinct_rows = ~sample.duplicated().to_numpy()  # whole repeated rows stay together anyway
     found = [name for name, cells in columns.items() if name not in but and _fixing(name, cells, target, distinct_rows)]
     return min(found, key=lambda name: (columns[name].nunique(), not _KEY_NAME.search(name)), default=None)

@@ -1,11 +1,14 @@
 """Recognises the row of sums that a spreadsheet puts under a table."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
 from kanbench.data.files.values import parse_numbers, spread
 
 FEWEST_TERMS = 5  # with fewer, a row could equal the sum by chance
+GLANCE = 3  # rows
 _LABEL = r"(?i)(grand )?(totals?|totale|sum|summe|gesamt|suma|somme)\W*"
 
 
@@ -25,14 +28,19 @@ def _is_sum(cells: pd.Series, decimal: str) -> bool:
 
 def ends_in_totals(text: pd.DataFrame) -> bool:
     """Whether most numbers in the last row are their columns' sums, or one is and the row is labelled so."""
-    last = text.iloc[-1].astype("str")
-    readable = {mark: parse_numbers(last, mark).notna() for mark in ".,"}
-    numeric = last.index[readable["."] | readable[","]]
-    needed = 1 if last.str.fullmatch(_LABEL).any() else len(numeric) // 2 + 1
-    for position, name in enumerate(numeric):
-        if needed > len(numeric) - position:
+    last, *first = (text.iloc[row].astype("str") for row in [-1, *range(min(len(text) - 1, GLANCE))])
+    values = {mark: parse_numbers(last, mark) for mark in ".,"}
+    numeric = values["."].notna() | values[","].notna()
+    needed = 1 if last.str.fullmatch(_LABEL).any() else numeric.sum() // 2 + 1
+    # A glance at the first rows rules most columns out, since a sum is larger than its terms.
+    possible = pd.DataFrame({mark: own.notna() for mark, own in values.items()})
+    for row, mark in product(first, values):
+        possible[mark] &= ~(parse_numbers(row, mark).abs() >= values[mark].abs())
+    names = last.index[possible.any(axis=1)]
+    for position, name in enumerate(names):
+        if needed > len(names) - position:
             return False
-        needed -= any(readable[mark][name] and _is_sum(text[name], mark) for mark in readable)
+        needed -= any(possible[mark][name] and _is_sum(text[name], mark) for mark in values)
         if not needed:
             return True
     return False

@@ -15,6 +15,7 @@ from kanbench.data.files.layout import MISSING, name_key
 from kanbench.data.table import BLANK, Column, as_text
 
 SAMPLE = 2_000
+_MISSING = pa.array(MISSING)
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -55,6 +56,11 @@ def present(cells: pd.Series, missing: Sequence[str] | None) -> pd.Series:
     if cells.dtype == float:
         return cells[np.isfinite(cells)]
     return cells[~cells.str.lower().isin([*MISSING, *(text.lower() for text in missing or ())])]
+
+
+def anywhere(text: pd.Series, pattern: str) -> bool:
+    """Whether any cell contains a match. On a short column, pandas' own way takes several times as long."""
+    return bool(pc.any(pc.match_substring_regex(pa.array(text.array), pattern)).as_py())
 
 
 def bad_cell(cells: pd.Series, bad: pd.Series, wanted: str, advice: str) -> UserError:
@@ -102,6 +108,8 @@ def parse_clock(text: pd.Series) -> pd.Series:
 
 def bare_number(text: pd.Series) -> pd.Series:
     """Without currency and percent signs, and with plain minus signs and spaces."""
+    if not anywhere(text, r"[^\w.,+\-]|[^[:ascii:]]|-$"):
+        return text
     text = plain_digits(text)
     for pattern, replacement in (
         ("[\u00a0\u202f\u2009]", " "),
@@ -115,14 +123,25 @@ def bare_number(text: pd.Series) -> pd.Series:
     return text
 
 
-def plain_numbers(text: pd.Series) -> pd.Series | None:
-    """The quick way, for a column that needs no cleaning."""
+def _cast(cells: pa.Array) -> np.ndarray | None:
     try:
-        cells = pa.array(text)
-        pc.cast(cells[:100], pa.float64())  # Arrow is slow to fail on a long column
-        return pd.Series(pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False), text.index)
+        pc.cast(cells[:20], pa.float64())  # Arrow is slow to fail on many cells
+        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+
+
+def plain_numbers(text: pd.Series) -> np.ndarray | None:
+    """The quick way, for a column that needs no cleaning. What is missing becomes NaN."""
+    if (numbers := _cast(cells := pa.array(text.array))) is not None:
+        return numbers
+    return _cast(pc.if_else(pc.is_in(pc.ascii_lower(cells), _MISSING), None, cells))
+
+
+def shows_decimal_point(text: pd.Series) -> bool:
+    """Whether one of the first cells is a number only if its point is a decimal point."""
+    first = pa.array(text.array)[:20].to_pylist()
+    return any(re.fullmatch(NUMBER["."], cell) and not re.fullmatch(NUMBER[","], cell) for cell in filter(None, first))
 
 
 def decimal_votes(text: pd.Series) -> dict[str, int]:
@@ -135,7 +154,7 @@ def decimal_votes(text: pd.Series) -> dict[str, int]:
 def parse_numbers(text: pd.Series, decimal: str) -> pd.Series:
     """NaN where a cell is no number."""
     if decimal == "." and (numbers := plain_numbers(text)) is not None:
-        return numbers
+        return pd.Series(numbers, text.index)
     bare = bare_number(text)
     bare = bare.where(bare.str.fullmatch(NUMBER[decimal]))
     digits = bare.str.replace("[, ']" if decimal == "." else "[. ']", "", regex=True).str.replace(",", ".")
