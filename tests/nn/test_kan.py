@@ -226,6 +226,15 @@ def test_copies_compiles_and_exports():
         assert_close(other(x), network(x))
 
 
+@pytest.mark.parametrize("degree", [1, 2, 3, 4, 5])
+def test_the_form_for_a_compiler_has_the_same_values_and_gradients(degree, monkeypatch):
+    layer = lively(2, 3, 4, degree, dtype=torch.float64)
+    x = torch.cat([2 * torch.randn(100, 2), torch.arange(-4, 4, 0.25).view(-1, 2), torch.tensor([[1e30, -1e30]])])
+    eager = value_and_gradients(layer, x.double(), False)
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert_close(value_and_gradients(layer, x.double(), False), eager)
+
+
 def test_starts_as_in_the_paper():
     network = KAN([16, 10, 7])
     layer = network.layers[0]
