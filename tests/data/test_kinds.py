@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from kanbench import UserError
 from kanbench.data import limits
+from kanbench.data.files.cells import Cells, read_cells
+from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.infer import read_features, read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.fitting import Encoding, fit_encoder
@@ -196,3 +198,20 @@ def test_the_estimators_read_a_frame_as_its_file_is_read(read):
     model = KANRegressor((4,), members=1, epochs=1).fit(pd.DataFrame(columns), y)
     assert model.predictor_.schema.columns == read({"y": y, **columns}).columns
     assert [column.kind for column in model.predictor_.schema.columns][1:] == ["category", "number", "date", "category"]
+
+
+@pytest.mark.parametrize("units", ["-,-,", "$,%,-"])
+def test_a_row_of_units_that_are_only_symbols_is_part_of_the_header(path, units):
+    path.write_text("\n".join(["cost,share,buy", units, *(f"{n * 1.5},{n % 7},{n % 2}" for n in range(30))]))
+    cells = read_cells(path, ReadOptions(), ["buy"])
+    assert list(cells.frame) == ["cost", "share", "buy"] and cells.frame.cost.iloc[0] == "0.0"
+    assert len(cells.frame) == 30 and "first 2 rows as the header" in cells.notes[0]
+
+
+@given(st.lists(st.sampled_from(["1", "-2.5", "1e3", "0.125", "12.345", "007", "", "NA", "inf", "-"]), min_size=3))
+def test_the_quick_way_to_read_numbers_agrees_with_the_careful_one(cells):
+    frame = pd.DataFrame({"x": pd.Series(cells, dtype="str")})
+    # A spelling of "missing" that does not occur turns the quick way off.
+    quick, careful = (ColumnReader(Cells(frame, [], True), ReadOptions(missing=own)) for own in (None, ["absent"]))
+    assert quick.guess_kind("x") == careful.guess_kind("x")
+    pd.testing.assert_series_equal(quick.numbers("x")[1], careful.numbers("x")[1])

@@ -91,6 +91,8 @@ def _continues_header(rows: list[list[str]]) -> bool:
     """Whether the first of these rows, such as a survey's "Response" or a row of units, is unlike the data below."""
     if len(rows) < 4:
         return False
+    if re.fullmatch(r"[^\w?]+", "".join(rows[0])) and any(map(_NUMERIC.fullmatch, rows[1])):  # such as $, % and -
+        return True
     odd = 0
     for cell, _, *below in zip(*rows):  # the next row may be part of the header too
         filled = [text for text in below if text]
