@@ -262,11 +262,3 @@ def test_other_bases_match_their_definitions():
     gaussians = torch.exp(-(((x - torch.linspace(-2, 2, 8)) / (4 / 7)) ** 2))
     assert_close(RBFKAN([1, 1]).layers[0].basis(x)[:, 0], gaussians)
     assert sum(isinstance(module, KANLinear) for module in SplineMLP([3, 5, 2]).modules()) == 1
-
-
-@given(st.integers(1, 300))
-def test_the_quick_search_is_torchs(size):
-    generator = torch.Generator().manual_seed(size)
-    knots = torch.randint(-50, 50, (4, size), generator=generator).double().sort().values
-    x = torch.randint(-110, 110, (4, fast.searching.MANY), generator=generator).double() / 2
-    assert fast.searchsorted(knots, x).equal(torch.searchsorted(knots, x))

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from kanbench import UserError
 from kanbench.data.table import Schema
-from kanbench.nn import fast
 
 KNOTS = 256  # of a piecewise linear map
 CELLS_PER_CHUNK = 1_000_000
@@ -87,7 +86,7 @@ class Encoder(nn.Module):
         if torch.compiler.is_exporting():  # ONNX has no binary search
             right = (x.unsqueeze(-1) > self.knots.unsqueeze(1)).sum(-1)
         else:
-            right = fast.searchsorted(self.knots, x)
+            right = torch.searchsorted(self.knots, x)
         left = (right - 1).clamp(min=0)
         run = self.knots.diff()
         slope = self.levels.diff() / torch.where(run > 0, run, 1)

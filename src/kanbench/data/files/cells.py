@@ -102,7 +102,7 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
     if '"' not in body or (f'{separator} "' not in body and body.count('"') % 2 == 0):
         try:
             table = pyarrow.csv.read_csv(
-                io.BytesIO(body.encode()),
+                pa.BufferReader(body.encode()),
                 pyarrow.csv.ReadOptions(column_names=layout.names),
                 pyarrow.csv.ParseOptions(
                     delimiter=separator, newlines_in_values='"' in body, invalid_row_handler=_skip_if_blank

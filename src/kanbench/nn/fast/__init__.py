@@ -3,7 +3,6 @@
 from kanbench.nn.fast.check import using_definitions
 from kanbench.nn.fast.dense import mlp, silu_dropout
 from kanbench.nn.fast.gate import KERNEL, allows, paths_taken, using_kernels
-from kanbench.nn.fast.searching import searchsorted
 from kanbench.nn.fast.spline import spline_layers
 from kanbench.nn.fast.trees import leaves
 
@@ -13,7 +12,6 @@ __all__ = [
     "leaves",
     "mlp",
     "paths_taken",
-    "searchsorted",
     "silu_dropout",
     "spline_layers",
     "using_definitions",
