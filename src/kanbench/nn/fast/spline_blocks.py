@@ -11,7 +11,7 @@ from numpy import float32, uintp
 
 from kanbench.nn.fast.common import Array, sigmoid
 from kanbench.nn.fast.compiling import helper, inline
-from kanbench.nn.fast.lanes import ONE, UNIT, load_first, prefetch, store
+from kanbench.nn.fast.lanes import copy, prefetch
 
 MOST_PAIRS = 2048
 COLUMNS = MOST_PAIRS + 80  # rows that are a power of two apart would share cache sets
@@ -63,8 +63,7 @@ def _locate(x: Array, block: Block, pieces: Any, room: Room, flat: Array, u: Arr
     (row, rows, first, inputs, slots), frame, slot = block, room.frame, room.slot
     for r in range(rows):
         prefetch(x, (row + r + rows) * x.shape[1] + first + inputs - 1)
-        for i in range(0, inputs, UNIT):
-            store(flat, r * inputs + i, load_first(x, (row + r) * x.shape[1] + first + i, ONE, inputs - i))
+        copy(x, (row + r) * x.shape[1] + first, flat, r * inputs, inputs)
     last = float32(slots - len(pieces) - 1)
     for e in range(rows * inputs):
         position = (flat[e] - frame[LOW, e]) * frame[STEEPNESS, e] + float32(len(pieces))
