@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import sys
@@ -19,6 +20,10 @@ settings.register_profile(
 settings.load_profile("quick")
 torch.set_num_threads(1)
 REAL_DATA = os.environ.get("KANBENCH_DATA")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imports make a million lasting objects, which every collection would walk
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -120,7 +120,10 @@ def differentiate(block: Block, slopes: Any, is_sorted: bool, room: Room, slope:
     """The derivatives in x of the splines and the SiLU in `work`."""
     work, size, steepness = room.work, block.rows * block.inputs, room.frame[STEEPNESS]
     if is_sorted:
-        steepness = np.repeat(steepness[: block.inputs], block.rows)
+        steepness = work[X]  # whose own values have served
+        for i in range(block.inputs):
+            for e in range(uintp(i * block.rows), uintp((i + 1) * block.rows)):
+                steepness[e] = room.frame[STEEPNESS, i]
     _horner(slopes, work[U], size, slope)
     for j in range(len(slopes)):
         for e in range(size):

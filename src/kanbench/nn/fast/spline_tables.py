@@ -32,7 +32,7 @@ def turn(layer: Any, block: Block, output: int, lanes: int, turned: Array, back:
     _, base, spline, scaler = layer
     outputs, inputs, splines = spline.shape
     at, used = 0, min(lanes, outputs - output)
-    for weight, size in ((base, 1), (spline.reshape(outputs, -1), splines), (scaler, 1)):
+    for weight, size in ((base.ravel(), 1), (spline.ravel(), splines), (scaler.ravel(), 1)):
         start, step, length = (output * inputs + block.first) * size, inputs * size, block.inputs * size
         if back:
             transpose(turned, at, lanes, weight, start, step, (length, used, length))
