@@ -6,14 +6,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 UNIT = 8
 ONE = (0,)  # a width of one unit
-REGISTER = 16 if binding.get_host_cpu_features().get("avx512f") else 8  # floats
 _INDEX = ir.IntType(32)
 
 
