@@ -90,7 +90,7 @@ def test_what_is_not_real_is_undefined():
 @needs_operon
 @pytest.mark.parametrize(
     ("law", "low", "noise"),
-    [("2*sin(3*x1) + x2**2 - x3/2", -1, 0), ("2*pi*x1*sqrt(x2/x3)", 1, 0.01)],
+    [("2*sin(3*x1) + x2**2 - x3/2", -1, 0), ("x1*x2 + log(x3 + 2)", -1, 0), ("2*pi*x1*sqrt(x2/x3)", 1, 0.01)],
 )
 def test_a_law_is_recovered_among_other_columns(fit_table, tmp_path, law, low, noise):
     generator = np.random.default_rng(5)
@@ -135,14 +135,14 @@ def test_the_seed_fixes_the_formula_and_effort_lengthens_the_search(gamma_run, m
 @needs_operon
 def test_gammas_formula_scores_as_printed_and_close_to_its_network(gamma_run):
     run = load_run(gamma_run)
-    formula, data = find_formula(run, effort=0.15), run.data()
+    formula, data = find_formula(run), run.data()
     features, target = data.table.features.iloc[data.prepared.split.test], data.table.target[data.prepared.split.test]
     logit = eval(formula.text.split(" = ")[1], {"Abs": np.abs, **vars(np)}, dict(features.items()))
     assert ((logit > 0) == target).mean() == pytest.approx(formula.scores["accuracy"], abs=1e-3)
     assert ((logit > 0) == run.predictor.predict(features).argmax(1)).mean() == pytest.approx(
         formula.fidelity, abs=1e-3
     )
-    assert formula.scores["accuracy"] > formula.network_scores["accuracy"] - 0.04  # a short search
+    assert formula.scores["accuracy"] > formula.network_scores["accuracy"] - 0.02
     assert r"\mathrm{fAlpha}" in formula.latex
 
 
