@@ -67,7 +67,8 @@ def test_onnx_agrees_with_predict(name, request, cli, customers, predicted, fit_
         run = request.getfixturevalue(name)
     else:
         model, target, other = name.split()
-        run = fit_table(customers, target, f"--data.drop=[{other}]", "-c", f"baselines/{model}")
+        shallow = ["--baseline.max_leaf_nodes=5"] if model == "boosting" else []  # which export quickly
+        run = fit_table(customers, target, f"--data.drop=[{other}]", "-c", f"baselines/{model}", *shallow)
     if name == "gamma_run":
         load_run(run).data().table.features[:500].to_csv(path := tmp_path / "rows.csv", index=False)
     cli("export", run, "--out", tmp_path / "model.onnx")

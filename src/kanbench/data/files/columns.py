@@ -124,15 +124,15 @@ class ColumnReader:
         given = self.options.date_format
         if given and values.parse_dates(values.spread(distinct), given).notna().mean() > 0.5:
             return given
-        if values.spread(text).str.fullmatch(values.DATE_SHAPE).mean() < 0.8:
+        if text.empty or values.spread(text).str.fullmatch(values.DATE_SHAPE).mean() < 0.8:
             return None
-        head = distinct.iloc[:20]
-        likely = [form for form in values.DATE_FORMATS if values.parse_dates(head, form).notna().any()]
-        if likely[:1] == ["ISO8601"] and values.parse_dates(distinct, "ISO8601").notna().all():
+        parsed = {"ISO8601": values.parse_dates(distinct, "ISO8601")}
+        unread = distinct[parsed["ISO8601"].isna()]
+        if unread.empty:
             return "ISO8601"
-        parsed = {form: values.parse_dates(distinct, form) for form in likely}
-        best, *others = sorted(parsed, key=lambda form: -parsed[form].count()) or [""]
-        if not best or parsed[best].count() < len(distinct) / 2:
+        parsed |= {form: values.parse_dates(distinct, form) for form in values.possible_date_formats(unread)}
+        best, *others = sorted(parsed, key=lambda form: -parsed[form].count())
+        if parsed[best].count() < len(distinct) / 2:
             return None
         for other in others:
             if parsed[other].count() == parsed[best].count() and not parsed[other].equals(parsed[best]):

@@ -30,7 +30,7 @@ _DAYS = [
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
 ]
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-DATE_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
+_DATE_FORMATS = [day + time for day in _DAYS for time in _TIMES]
 DATE_SHAPE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|[A-Za-z]{3,9} \d\d?, \d{4}).*"
 CLOCK = r"(?i)^(?P<hours>[0-9]{1,3}):(?P<minutes>[0-5][0-9])"
 CLOCK += r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]\.?m\.?)?$"
@@ -170,6 +170,12 @@ def parse_dates(text: pd.Series, date_format: str) -> pd.Series:
         return pd.to_datetime(text, format=date_format, errors="coerce", utc=True).fillna(iso)
     except (ValueError, re.error) as error:
         raise UserError(f"{date_format!r} is not a date format: {error}") from error
+
+
+def possible_date_formats(text: pd.Series) -> list[str]:
+    """Those, other than ISO's, that fit any of the first few cells."""
+    head = text.iloc[:20].to_numpy()
+    return [form for form in _DATE_FORMATS if pd.to_datetime(head, format=form, errors="coerce").notna().any()]
 
 
 def keep_repeating_parts(column: Column, dates: pd.Series) -> None:
