@@ -113,3 +113,12 @@ def test_the_linear_model_chooses_its_penalty_by_the_metric():
     penalties = (1e4, 1.0, 1e-3)
     losses = [log_loss(target, Linear((penalty,)).fit(data, 0).predict_proba(inputs)) for penalty in penalties]
     assert 1 / penalties[np.argmin(losses)] == Linear(penalties, "log_loss").fit(data, 0).C
+
+
+@pytest.mark.parametrize("name", ["boosting", "linear", "lightgbm", "catboost"])
+def test_training_rows_of_one_class_are_named_as_the_cause(fit_table, tmp_path, name):
+    days = np.arange(200)
+    frame = pd.DataFrame({"day": days, "x": np.sin(days), "state": np.where(days > 190, "broken", "sound")})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(SystemExit, match="every training row has the class 'sound'"):
+        fit_table(tmp_path / "rows.csv", "state", "--data.order_by=day", "-c", f"baselines/{name}")

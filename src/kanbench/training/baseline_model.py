@@ -17,7 +17,7 @@ from kanbench.nn.bags import Bag
 from kanbench.paths import replacing
 from kanbench.reporting import metrics
 from kanbench.training import checkpoints
-from kanbench.training.baselines import Baseline, answers_of
+from kanbench.training.baselines import Baseline, Trivial, answers_of
 from kanbench.training.model import Evaluation
 from kanbench.training.saved import cells_per_row
 
@@ -39,6 +39,7 @@ class BaselineModel:
         self.fields["train_seconds"] = 0.0
         stored = []
         for number, member in enumerate(data.each_member()):
+            self._check_classes(member)
             start = time.perf_counter()
             with threadpool_limits(torch.get_num_threads()):
                 self.estimators.append(self.baseline.fit(member, (self.seed + number) % 2**32))
@@ -54,6 +55,15 @@ class BaselineModel:
         description = checkpoints.describe(data.preprocessing()) | {"baseline": self.baseline.name}
         with replacing(folder / checkpoints.FINAL_CHECKPOINT) as partial:
             torch.save({"kanbench": description, "state_dict": arrays.state_dict(prefix="network.")}, partial)
+
+    def _check_classes(self, data: TableModule) -> None:
+        """Given one class, each library fails in a way of its own."""
+        seen = np.unique(data.table.target[data.prepared.split.train])
+        if data.table.classes and len(seen) == 1 and not isinstance(self.baseline, Trivial):
+            raise UserError(
+                f"every training row has the class {data.table.classes[seen[0]]!r}, so there is nothing to learn. "
+                "The other classes have too few rows, or lie only in the groups or times that are held out."
+            )
 
     def _as_arrays(self, estimator: Any, data: TableModule) -> nn.Module | None:
         """None unless they give the estimator's own answers on some rows."""
