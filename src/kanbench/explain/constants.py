@@ -21,11 +21,22 @@ PRECISE = 0.03  # a typical error, as a share of the value
 SURE = 5.0  # logits beyond this all mean the same
 LOGIT_SLACK = 0.03  # squared error in a logit that is not worth a longer formula
 SWING = 0.1  # of a standard deviation: how far a formula may stray between two neighbouring values
+
+
+class tanh(sympy.tanh):
+    """Whenever SymPy's own is built, it tries to prove its argument zero, which takes a third of a long search."""
+
+    @classmethod
+    def eval(cls, argument: Any) -> Any:
+        return super().eval(argument) if argument.is_number or argument.could_extract_minus_sign() else None
+
+
 OPERATIONS: dict[Any, Any] = {
     sympy.Add: lambda *terms: reduce(operator.add, terms),
     sympy.Mul: lambda *factors: reduce(operator.mul, factors),
     sympy.Pow: torch.pow,
     sympy.Abs: torch.abs,
+    tanh: torch.tanh,
     **{getattr(sympy, name): getattr(torch, name) for name in ("exp", "log", "sin", "cos", "tanh")},
 }
 

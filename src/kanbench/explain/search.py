@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from kanbench import UserError
-from kanbench.explain.constants import EXACT, Fit, Problem, constants_of, size
+from kanbench.explain.constants import EXACT, Fit, Problem, constants_of, size, tanh
 from kanbench.explain.tidying import LAW, power_law, tidied
 
 # These settings were chosen on the development laws in benchmarks/laws.py.
@@ -65,6 +65,7 @@ def _front(inputs: dict[Any, np.ndarray], target: np.ndarray, view: View, seed: 
     table /= scales
     found = operon()(view.operations, random_state=seed, **SETTINGS).fit(table[:, :-1], table[:, -1])
     names = {f"X{number}": own / float(scale) for number, (own, scale) in enumerate(zip(inputs, scales), 1)}
+    names["tanh"] = tanh
     entries = [entry for entry in found.pareto_front_ if entry["variables"]]
     lowest = min((entry["mean_squared_error"] for entry in entries), default=0)
     trees = {entry["length"]: entry["tree"] for entry in entries if entry["mean_squared_error"] <= 3 * lowest + 1e-6}
