@@ -24,6 +24,7 @@ REAL_DATA = os.environ.get("KANBENCH_DATA")
 
 def pytest_collection_finish():
     gc.freeze()  # the imports make a million lasting objects, which every collection would walk
+    gc.set_threshold(200_000, 20, 100)  # as the command does
 
 
 @pytest.fixture(autouse=True, scope="session")

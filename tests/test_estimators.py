@@ -48,10 +48,10 @@ def test_fitting_leaves_no_trace(frame, tmp_path, monkeypatch, capfd, seed):
 def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
     rows = frame[["age", "plan"]]
     edited = estimators.RECIPE.read_text().replace("scaling: both", "scaling: standard")
-    (tmp_path / "recipe.yaml").write_text(edited.replace("gate: 0.6", "gate: 0.6, grid_size: 11"))
+    (tmp_path / "recipe.yaml").write_text(edited.replace("products: 0.5", "products: 0.25"))
     monkeypatch.setattr(estimators, "RECIPE", tmp_path / "recipe.yaml")
     predictor = KANRegressor(epochs=1).fit(rows, frame.spend).predictor_
-    assert predictor.network.member(0).layers[2].grid_size == 11 and not predictor.encoder.knots.numel()
+    assert predictor.network.member(0).layers[1].sizes == [16, 16, 32] and not predictor.encoder.knots.numel()
 
 
 @pytest.mark.parametrize(

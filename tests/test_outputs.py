@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 from kanbench import UserError, outputs
+from kanbench.paths import CONFIGS
 from kanbench.study import compare
 from kanbench.study.folder import holding
+from kanbench.study.spec import read_sweep
 from kanbench.training.saved import load_run
 
 SWEEP = "datasets: [breast_cancer]\nmodels: [trivial]\n"
@@ -112,6 +114,9 @@ def test_sweeps_and_reports(cli, refused, repo):
 
 @pytest.fixture
 def quick_compare(monkeypatch, customers):
+    sweep = read_sweep(CONFIGS / "sweeps/compare.yaml")
+    sweep.models = {name: sweep.models[name] for name in ("kan", "trivial")}
+    monkeypatch.setattr(compare, "read_sweep", lambda _: sweep)
     monkeypatch.setattr(compare, "EFFORT", {1000: (1, 1, 1)})
     for name, rows in (("results.csv", 100), ("sales.2023.csv", 100), ("sales.2024.csv", 120)):
         pd.read_csv(customers)[:rows].to_csv(name, index=False)

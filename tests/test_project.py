@@ -70,6 +70,7 @@ def test_notebooks_run(path, tmp_path, monkeypatch):
     for cell in notebook.cells:  # the long steps have tests of their own
         cell.source = cell.source.replace("find_formula(inspection)", "find_formula(inspection, effort=0.05)")
         cell.source = cell.source.replace('main(["compare",', brief_compare + 'main(["compare", "--workers=1",')
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import gc; gc.set_threshold(200_000)"))  # for quicker imports
     nbclient.execute(notebook, cwd=tmp_path / "notebooks", timeout=280)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs)

@@ -147,6 +147,14 @@ def test_dates_become_features(read, cells):
     assert features["x (month)"][:2].tolist() == [3, 12] and features["x (day count)"][0] == 19783
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m", "%d/%m/%Y"])
+def test_a_stray_word_among_dates_is_named(read, form):
+    cells = list(pd.date_range("2021-01-20", periods=60, freq="31D").strftime(form))
+    cells[7] = "pending"
+    with pytest.raises(UserError, match="pending"):
+        read(with_column(cells))
+
+
 def test_ambiguous_dates_need_the_option(read):
     content = with_column(["01/03/2024", "02/04/2024"])
     with pytest.raises(UserError, match="'x'.*ambiguous.*--date-format"):

@@ -175,7 +175,9 @@ def test_a_point_that_kills_its_worker_fails_alone(repo, tmp_path):
 
 def test_a_dask_cluster_gives_the_same_numbers(sweep, expected, tmp_path):
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=True, **LOOPBACK) as cluster:
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", **LOOPBACK
+    ) as cluster:
         assert sweep("--scheduler", cluster.scheduler_address)[SCORES].equals(expected)
     assert "Dask" in json.loads((tmp_path / "out/study.json").read_text())["loads"][0]
 

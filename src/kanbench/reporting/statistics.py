@@ -87,7 +87,8 @@ def _is_clearer(one: Estimate, other: Estimate) -> bool:
 
 def compare(study: Study, dataset: str, first: str, second: str) -> Comparison | None:
     """None if the two have no split in common."""
-    errors = study.errors(dataset).reindex(columns=[first, second]).dropna().to_numpy()
+    errors = study.errors(dataset).reindex(columns=[first, second]).to_numpy(float)
+    errors = errors[~np.isnan(errors).any(1)]
     if not len(errors):
         return None
     ours, theirs = errors.T
