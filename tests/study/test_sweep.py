@@ -99,6 +99,7 @@ def test_a_failed_point_is_recorded_and_the_rest_go_on(sweep, tmp_path):
         {"grid": {"data.fold": [0, "wdths"]}},
         {"models": {"kan": None, "mlp": {"wdths": [1]}}},
         {"models": {"kan": None, "wdths": None}},
+        {"models": {"kan": {"skip": ["wdths"]}}},
     ],
 )
 def test_a_wrong_key_stops_the_sweep_before_it_starts(sweep, tmp_path, changes):
@@ -193,6 +194,11 @@ def test_a_model_with_options_is_still_the_model_of_its_name(tmp_path, section):
     found = planned(tmp_path, models={"mlp": section, "boosting": section})
     assert found["mlp"][0]["model"]["backbone"]["class_path"] == "kanbench.nn.MLP"
     assert found["boosting"][0]["baseline"]["class_path"].endswith("Boosting")
+
+
+def test_a_model_is_not_run_on_the_data_sets_that_it_skips(tmp_path):
+    models = {"kan": {"skip": ["spam"]}, "linear": {"skip": ["breast_cancer"]}}
+    assert list(planned(tmp_path, datasets=["breast_cancer", "spam"], models=models)) == ["kan"]
 
 
 def test_a_kan_is_not_trained_under_a_name_like_an_mlps(tmp_path):

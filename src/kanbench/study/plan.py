@@ -231,5 +231,6 @@ def plan_dataset(sweep: Sweep, dataset: str) -> list[Point]:
     """One data set's points, split by split."""
     with torch.random.fork_rng(devices=[]):
         planner = _Planner(sweep, dataset)
-        points = [point for model in sweep.models for point in planner.points(model)]
+        models = [name for name, model in sweep.models.items() if dataset not in model.skip]
+        points = [point for model in models for point in planner.points(model)]
     return sorted(points, key=lambda point: [look_up(point.config, f"data.{key}") for key in SPLIT])

@@ -40,6 +40,7 @@ class ModelSection(Section):
     width_factor: int = 1
     match: Literal["parameters", "flops"] | None = None
     match_to: str = "kan"
+    skip: list[str] = field(default_factory=list)  # data sets on which it is not run
     default_space: Space = field(default_factory=dict, metadata={"in_file": False})
 
 

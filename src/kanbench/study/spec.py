@@ -140,12 +140,14 @@ def _members(name: str, section: DatasetSection, path: Path) -> dict[str, Datase
 
 def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, DatasetSection]:
     wanted: dict[str, DatasetSection] = {}
-    known = list(sweep.datasets)
+    known, groups = list(sweep.datasets), set()
     for name, section in sweep.datasets.items():
         if section.optional and not only:
             continue
         members = _members(name, section, path)
         known += members
+        if name not in members:
+            groups.add(name)
         for member, own in members.items():
             if not only or name in only or member in only:
                 if member in wanted:
@@ -153,6 +155,9 @@ def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, D
                 wanted[member] = own
     if unknown := [name for name in only or () if name not in known]:
         raise UserError(f"{path.name} has no data set {unknown[0]!r}. It has: {', '.join(dict.fromkeys(known))}.")
+    skipped = {name for model in sweep.models.values() for name in model.skip}
+    if stray := skipped - (set(known) - groups):
+        raise UserError(f"{path}: `skip` names {min(stray)!r}, which is not one of the sweep's single data sets.")
     return wanted
 
 
