@@ -13,6 +13,7 @@ published_counterparts:
 notes:
   - The tables were rebuilt from third-party copies, and their splits regenerated with OpenML's algorithm.
   - As in TabArena, the test split ignores duplicate rows. The members' folds respect them.
+  - CatBoost is not run on MIC, where its bag would take hours. The standing among published methods has that table.
 set: {data.members: 8}
 datasets:
   rebuilt: {folder: tabarena}
@@ -20,4 +21,4 @@ models:
   kan: {configs: [recipes/bagged.yaml], space: spaces/bagged_kan.yaml}
   mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/bagged_mlp.yaml}
   lightgbm: {space: spaces/bagged_lightgbm.yaml}
-  catboost: {space: {}}
+  catboost: {space: {}, skip: [MIC]}

@@ -14,14 +14,21 @@ def study(repo):
 def test_published_ratings_are_tabarenas_and_a_twin_gets_the_same(study, monkeypatch):
     """The expected ratings come from an independent Bradley-Terry fit to the same 32 tables."""
     monkeypatch.setattr(published, "RESAMPLES", 2)
-    _, theirs = published._errors(study)
+    _, theirs = published.shared_errors(study)
     ours = pd.DataFrame({"twin": theirs["CAT (default)"], "hopeless": np.inf})
-    monkeypatch.setattr(published, "_errors", lambda study: (ours, theirs))
+    monkeypatch.setattr(published, "shared_errors", lambda study: (ours, theirs))
     table = published.standing(study).set_index("method")
     expected = {"RF (default)": 1000, "GBM (default)": 1135, "CAT (default)": 1354, "TABICLV2 (default)": 1662}
     assert table.elo[list(expected)].tolist() == pytest.approx(list(expected.values()), abs=3)
     assert table.elo["twin"] == pytest.approx(table.elo["CAT (default)"], abs=1)
     assert table.place["hopeless"] == 65
+
+
+def test_a_method_that_lacks_a_table_is_checked_on_the_others_but_not_rated(study, monkeypatch):
+    monkeypatch.setattr(published, "RESAMPLES", 2)
+    assert published.counterparts(study).set_index("Ours").loc["catboost", "Within 5%"].endswith(" of 31")
+    standing = published.standing(study)
+    assert "catboost" not in set(standing.method) and (standing.datasets == 32).all()
 
 
 def test_our_lightgbm_lies_near_the_published_one(study):

@@ -13,8 +13,8 @@ METRIC_NAMES = {"roc_auc": "auroc"}  # where the file's differ from ours
 NEAR = 0.05
 
 
-def _errors(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Ours and theirs: a row for each data set that both judge alike, and a column for each method with them all."""
+def shared_errors(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Ours, with any gaps, and theirs: a row for each data set that both judge alike, and a column for each method."""
     assert study.published is not None
     rows = leaderboard.methods(study).query("split_seed == 0 and fold == 0")
     ours = rows.pivot(index="dataset", columns="method", values="test_error")
@@ -22,7 +22,7 @@ def _errors(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
     alike = study.published[study.published.metric.replace(METRIC_NAMES) == judged_by]
     theirs = alike.pivot(index="dataset", columns="method", values="metric_error")
     shared = ours.index.intersection(theirs.index)
-    return ours.loc[shared].dropna(axis=1), theirs.loc[shared].dropna(axis=1)
+    return ours.loc[shared], theirs.loc[shared].dropna(axis=1)
 
 
 def _rating(share_won: float, others: np.ndarray) -> float:
@@ -36,7 +36,7 @@ def _rating(share_won: float, others: np.ndarray) -> float:
 
 def standing(study: Study) -> pd.DataFrame:
     """A row for each method, the best first. Ours play the published ones alone, so that none lifts another."""
-    ours, theirs = _errors(study)
+    ours, theirs = shared_errors(study)
     if len(ours) < leaderboard.FEWEST_TO_RANK or study.published_anchor not in theirs:
         return pd.DataFrame()
     anchor = theirs.columns.get_loc(study.published_anchor)
@@ -46,7 +46,7 @@ def standing(study: Study) -> pd.DataFrame:
     ratings = [leaderboard.elo(wins[draw].sum(0), anchor, PRIOR_TIES) for draw in draws]
     published = ratings[0]
     rows = [{"method": method, "ours": False, "elo": elo} for method, elo in zip(theirs, published)]
-    for method, errors in ours.items():
+    for method, errors in ours.dropna(axis=1).items():
         won = (theirs.gt(errors, axis=0) + theirs.eq(errors, axis=0) / 2).mean(axis=1).to_numpy()
         elo, *resampled = (_rating(won[draw].mean(), others) for draw, others in zip(draws, ratings))
         low, high = np.quantile(resampled, [0.025, 0.975])
@@ -57,12 +57,14 @@ def standing(study: Study) -> pd.DataFrame:
 
 def counterparts(study: Study) -> pd.DataFrame:
     """How far our runs of a method lie from its published ones: a check of the tables, the splits and the protocol."""
-    ours, theirs = _errors(study)
+    ours, theirs = shared_errors(study)
     rows = []
     for own, other in study.published_counterparts.items():
         own = own if own in ours else own.removesuffix(" (default)")  # a model with no trials has no such ending
         if own in ours and other in theirs:
             ratios = (ours[own] / theirs[other]).replace([0, np.inf], np.nan).dropna()
+            if ratios.empty:
+                continue
             gaps = np.log(ratios).abs()
             rows.append(
                 {
