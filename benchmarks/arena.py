@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from bagged_catboost import held
 from scipy import stats
 from timing import table
 
@@ -12,7 +13,6 @@ from kanbench.reporting.leaderboard import methods
 from kanbench.reporting.published import shared_errors
 from kanbench.reporting.study import load_study
 
-FARTHEST = 1.2  # one table's ratio counts for no more than this, in the second mean
 RIVALS = {
     "kan (default)": ["catboost", "CAT (default)", "TABM_GPU (default)", "REALMLP_GPU (default)", "mlp (default)"],
     "kan (blended)": [
@@ -26,8 +26,7 @@ RIVALS = {
 
 def row(errors: pd.DataFrame, ours: str, rival: str) -> list[str]:
     logs = np.log(errors[ours] / errors[rival]).dropna()
-    held = logs.clip(-np.log(FARTHEST), np.log(FARTHEST))
-    means = (f"{np.exp(mean):.3f}" for mean in (logs.mean(), held.mean(), logs.median()))
+    means = (f"{np.exp(mean):.3f}" for mean in (logs.mean(), held(logs).mean(), logs.median()))
     worst = ", ".join(f"{name} {np.exp(log):.2f}" for name, log in logs.nlargest(3).items())
     return [ours, rival, f"{(logs < 0).sum()} of {len(logs)}", *means, f"{stats.wilcoxon(logs).pvalue:.3f}", worst]
 

@@ -20,6 +20,7 @@ CACHE = Path(__file__).with_suffix(".csv")
 FOLDER = "development"
 FOLDS = 3
 MEMBERS = 8
+FARTHEST = 1.2
 
 
 def tables() -> list[str]:
@@ -30,6 +31,11 @@ def error(answers: np.ndarray, target: np.ndarray) -> float:
     """TabArena's: 1 - AUROC for two classes, the log loss for more, and the RMSE for values."""
     metric = metrics.stock_metric({1: "rmse", 2: "auroc"}.get(answers.shape[1], "log_loss"), answers.shape[1])
     return float(metric.error(metric.compute(answers, target)))
+
+
+def held(logs: pd.Series) -> pd.Series:
+    """Logarithms of ratios of errors, held within 20%, so that one table with a tiny error cannot decide a mean."""
+    return logs.clip(-np.log(FARTHEST), np.log(FARTHEST))
 
 
 def score(name: str, split_seed: int) -> dict[str, object]:

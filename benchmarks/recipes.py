@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from bagged_catboost import CACHE, FOLDER, FOLDS, error, tables
+from bagged_catboost import CACHE, FOLDER, FOLDS, error, held, tables
 from loky import get_reusable_executor
 
 ROWS: dict[str, list[Any]] = yaml.safe_load(Path(__file__).with_name("ablation.yaml").read_bytes())
-FARTHEST = 1.2  # so that one table with a tiny error cannot decide a mean
 
 
 def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
@@ -42,7 +41,7 @@ def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
 def summary(scores: pd.DataFrame) -> pd.DataFrame:
     both = scores.merge(pd.read_csv(CACHE), on=["table", "split_seed"], suffixes=("", "_catboost"))
     logs = np.log(both.test_error / both.error)
-    both = both.assign(log=logs, held=logs.clip(-np.log(FARTHEST), np.log(FARTHEST)), win=logs < 0)
+    both = both.assign(log=logs, held=held(logs), win=logs < 0)
     own = both.groupby("recipe", sort=False)
     columns = {
         "Error over CatBoost's": np.exp(own.log.mean()),
