@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from kanbench import UserError
-from kanbench.explain.constants import Problem, tanh
+from kanbench.explain.constants import Problem
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.search import operon, search
 from kanbench.explain.variables import Variable, variables_of
@@ -127,8 +127,7 @@ def find_formula(source: Run | Inspection, effort: float = 1.0, seed: int = 0) -
         for name, (problem, smooth) in zip(names, problems):
             plain = dict(zip(problem.inputs, (variable.symbol for variable in variables)))
             for expression in search(problem, smooth, rounds, seed):
-                ordinary = expression.replace(tanh, sympy.tanh).xreplace(plain)
-                found[name] = ordinary.replace(lambda node: node.is_Mul, _under_one_root)
+                found[name] = expression.xreplace(plain).replace(lambda node: node.is_Mul, _under_one_root)
                 bar.update()
     used = [variable for variable in variables if any(own.has(variable.symbol) for own in found.values())]
     formula = Formula(found, used)

@@ -157,4 +157,4 @@ def search(problem: Problem, smooth: np.ndarray, rounds: int, seed: int) -> Iter
         own, fit = min(_refitted(problem, front), key=lambda pair: pair[1].cost, default=(problem, best))
         if fit.cost - SHRINKS * own.price * size(fit.expression) * (1 if fit.loss < CLOSE else 0.3) < best.cost:
             best = min(best, tidied(own, fit), key=lambda fit: round(fit.cost, 9))
-        yield best.expression
+        yield best.expression.replace(tanh, sympy.tanh)

@@ -93,8 +93,13 @@ def _rewritten(expression: Any) -> list[Any]:
     return [form for form in dict.fromkeys(map(_monic, forms)) if size(form) < 2 * SMALL or form == expression]
 
 
-def _shape(expression: Any) -> Any:
-    return with_constants(expression, map(sympy.Symbol, map(str, count())))
+def _untried(edits: Iterator[Any], tried: set[Any]) -> Iterator[Any]:
+    """Those that differ from all before them in more than their constants."""
+    for edit in edits:
+        shape = with_constants(edit, map(sympy.Symbol, map(str, count())))
+        if shape not in tried:
+            tried.add(shape)
+            yield edit
 
 
 def _shortened(problem: Problem, fit: Fit, is_sound: Callable[[Fit], bool], tried: set[Any]) -> Fit:
@@ -103,9 +108,8 @@ def _shortened(problem: Problem, fit: Fit, is_sound: Callable[[Fit], bool], trie
         is_law = fit.loss < LAW and len(constants_of(fit.expression)) <= 2
         edits = dict.fromkeys(_edited(fit.expression, partial(_simpler, problem, is_law)))
         shorter = [problem.judge(edit) for edit in edits if size(edit) < size(fit.expression)]
-        fresh = (edit.expression for edit in sorted(shorter, key=lambda edit: edit.cost))
-        for edit in islice((edit for edit in fresh if _shape(edit) not in tried), TRIES):
-            tried.add(_shape(edit))
+        ranked = (edit.expression for edit in sorted(shorter, key=lambda edit: edit.cost))
+        for edit in islice(_untried(ranked, tried), TRIES):
             if (refit := problem.fit(edit)).cost < fit.cost and is_sound(refit):
                 fit = refit
                 break
