@@ -58,8 +58,10 @@ class BaselineModel:
 
     def _check_classes(self, data: TableModule) -> None:
         """Given one class, each library fails in a way of its own."""
+        if not data.table.classes or isinstance(self.baseline, Trivial):
+            return
         seen = np.unique(data.table.target[data.prepared.split.train])
-        if data.table.classes and len(seen) == 1 and not isinstance(self.baseline, Trivial):
+        if len(seen) == 1:
             raise UserError(
                 f"every training row has the class {data.table.classes[seen[0]]!r}, so there is nothing to learn. "
                 "The other classes have too few rows, or lie only in the groups or times that are held out."
