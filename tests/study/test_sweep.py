@@ -201,6 +201,15 @@ def test_a_model_is_not_run_on_the_data_sets_that_it_skips(tmp_path):
     assert list(planned(tmp_path, datasets=["breast_cancer", "spam"], models=models)) == ["kan"]
 
 
+def test_a_skip_may_name_a_member_of_an_optional_group_but_not_the_group(tmp_path):
+    datasets = {"absent": {"folder": "nowhere", "optional": True}, "spam": None}
+    assert list(read_sweep(write(tmp_path, datasets=datasets, models={"kan": {"skip": ["spam"]}})).datasets) == ["spam"]
+    datasets = {"tabarena": {"optional": True}, "spam": None}
+    assert read_sweep(write(tmp_path, datasets=datasets, models={"kan": {"skip": ["MIC"]}})).models["kan"].skip
+    with pytest.raises(UserError, match="`skip` names 'tabarena'"):
+        read_sweep(write(tmp_path, datasets=datasets, models={"kan": {"skip": ["tabarena"]}}))
+
+
 def test_a_kan_is_not_trained_under_a_name_like_an_mlps(tmp_path):
     deep = {"set": {"model.hidden": [8, 8]}}
     assert len(planned(tmp_path, models={"deep": deep})["deep"][0]["model"]["hidden"]) == 2
@@ -269,13 +278,13 @@ def test_kanbenchs_training_code_is_in_the_fingerprint_and_its_reports_are_not(r
     script = """
 from pathlib import Path
 from kanbench.study import code
+after = code.fingerprint(frozenset(), on_disk=True)
 for name in ("reporting/figures", "explain/page", "nn/edges", "nn/fast/lanes", "data/splits", "training/optim"):
-    code._first_seen.clear()
-    before = code.fingerprint(frozenset(), on_disk=True)
     path = Path(f"kanbench/{name}.py")
     path.write_text(path.read_text("utf-8") + "EDITED = True", "utf-8")
     code._first_seen.clear()
-    print(code.fingerprint(frozenset(), on_disk=True) != before)
+    before, after = after, code.fingerprint(frozenset(), on_disk=True)
+    print(after != before)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "src", capture_output=True, text=True)
     assert done.stdout.split() == ["False"] * 2 + ["True"] * 4, done.stderr

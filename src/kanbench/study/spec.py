@@ -140,14 +140,12 @@ def _members(name: str, section: DatasetSection, path: Path) -> dict[str, Datase
 
 def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, DatasetSection]:
     wanted: dict[str, DatasetSection] = {}
-    known, groups = list(sweep.datasets), set()
+    known = list(sweep.datasets)
     for name, section in sweep.datasets.items():
         if section.optional and not only:
             continue
         members = _members(name, section, path)
         known += members
-        if name not in members:
-            groups.add(name)
         for member, own in members.items():
             if not only or name in only or member in only:
                 if member in wanted:
@@ -155,10 +153,17 @@ def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, D
                 wanted[member] = own
     if unknown := [name for name in only or () if name not in known]:
         raise UserError(f"{path.name} has no data set {unknown[0]!r}. It has: {', '.join(dict.fromkeys(known))}.")
-    skipped = {name for model in sweep.models.values() for name in model.skip}
-    if stray := skipped - (set(known) - groups):
-        raise UserError(f"{path}: `skip` names {min(stray)!r}, which is not one of the sweep's single data sets.")
     return wanted
+
+
+def _check_skips(sweep: Sweep, path: Path) -> None:
+    """Optional data sets are opened last and only if need be, since their folders may be absent."""
+    stray = {name for model in sweep.models.values() for name in model.skip}
+    for name, section in sorted(sweep.datasets.items(), key=lambda entry: entry[1].optional):
+        if stray:
+            stray -= _members(name, section, path).keys()
+    if stray:
+        raise UserError(f"{path}: `skip` names {min(stray)!r}, which is not one of the sweep's single data sets.")
 
 
 def _checked_published(sweep: Sweep, path: Path) -> str:
@@ -174,6 +179,7 @@ def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     """The sweep, with full paths to its configs and only the wanted data sets."""
     sweep = _validated(path)
     wanted = _wanted(sweep, only, path)
+    _check_skips(sweep, path)
     for section in (sweep, *wanted.values(), *sweep.models.values()):
         section.configs = [str(find_config(name, path.parent).resolve()) for name in section.configs]
         section.space = section.space and _read_space(section.space, path)
