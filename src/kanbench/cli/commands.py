@@ -45,10 +45,10 @@ def _report_on_sweep(folder: Path) -> int:
     study = load_study(folder)
     own = []
     if study.is_tuned and study.own_metrics:  # this command's own config has just named them
-        from kanbench.training.config import parse
+        from kanbench.training.config import parse_section
 
         specs = [{key: spec[key] for key in spec if key != "higher_is_better"} for spec in study.own_metrics.values()]
-        own = parse({"data": "kanbench.data.base.TableModule", "metrics": specs}).build().metrics
+        own = parse_section("metrics", {"metrics": specs}).build().metrics
     return _publish(with_blends(study, folder, own), folder)
 
 

@@ -17,11 +17,10 @@ from kanbench.reporting.metrics import METRICS, check_metrics
 from kanbench.study import code, sizes, tables, trials
 from kanbench.study.sections import Sweep
 from kanbench.study.settings import Settings, applied, describe, dotted_keys, is_repeat, look_up
-from kanbench.training.config import Config, parse
+from kanbench.training.config import Config, parse, parse_section
 
 LONGEST_NAME = 60
 SPLIT = ("split_seed", "fold")
-ANY_DATA = {"class_path": "Gamma"}  # the parser needs one
 
 
 @dataclass
@@ -57,7 +56,7 @@ def _try_network(config: Config, built: Any) -> None:
 def _section_with(name: str, section: str, options: str) -> str:
     """A config's section as the parser completes it under more options, all as JSON. Data sets share most of these."""
     layers = ({key: value} for key, value in json.loads(options).items())
-    parsed = parse({"data": ANY_DATA, name: json.loads(section)}, *layers)
+    parsed = parse_section(name, {name: json.loads(section)}, *layers)
     if name == "model":
         _try_network(parsed.config, parsed.build())
     return json.dumps(parsed.config[name])
@@ -126,7 +125,7 @@ class _Planner:
         """The DataModule of the table's first split, or else why it cannot be loaded."""
         memo = tables.source_of(config["data"])
         if memo not in self.loaded:
-            parse({"data": config["data"]}).build()  # a bad option stops the sweep, but a missing file does not
+            tables.build(config["data"])  # a bad option stops the sweep, but a missing file does not
             try:
                 self.loaded[memo] = tables.load(config["data"])
             except UserError as error:

@@ -6,13 +6,13 @@ from functools import cache
 
 from kanbench import UserError
 from kanbench.data.encoder import Preprocessing
-from kanbench.training.config import Config, parse
+from kanbench.training.config import Config, parse_section
 from kanbench.training.flops import count_parameters, flops_per_row
 
 
 def size_by_width(config: Config, measure: str, preprocessing: Preprocessing) -> Callable[[int], int]:
     """The `parameters` or `flops` of the config's network, with every hidden layer at a given width."""
-    module = parse(config).build().model
+    module = parse_section("model", {"model": config["model"]}).build().model
     depth = len(module.hidden)
 
     @cache

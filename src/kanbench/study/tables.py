@@ -10,7 +10,7 @@ from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.data.fitting import Encoding
 from kanbench.data.table import Table
-from kanbench.training.config import parse
+from kanbench.training.config import parse_section
 
 _AFTER_LOADING = (
     *("fold", "split_seed", "members", "batch_size", "min_batches"),
@@ -25,9 +25,14 @@ def source_of(section: dict[str, Any]) -> str:
     return json.dumps([section["class_path"], options])
 
 
+def build(section: dict[str, Any]) -> TableModule:
+    """The DataModule of a config's `data` section, which has yet to read its table."""
+    return parse_section("data", {"data": section}).build().data
+
+
 def load(section: dict[str, Any]) -> TableModule:
-    """The DataModule of a config's `data` section, with its table read afresh."""
-    data = parse({"data": section}).build().data
+    """With its table read afresh."""
+    data = build(section)
     _by_fingerprint[data.table.fingerprint] = data.table
     return data
 
@@ -42,7 +47,7 @@ def table(section: dict[str, Any], fingerprint: str) -> Table:
 @lru_cache(maxsize=1)  # encoded tables are large
 def _prepared(section: str, fingerprint: str, code: str) -> TableModule:
     options = json.loads(section)
-    data = parse({"data": options}).build().data.with_table(table(options, fingerprint))
+    data = build(options).with_table(table(options, fingerprint))
     data.preprocessing()
     return data
 

@@ -1,6 +1,7 @@
 """Draws a model's trials from its search space."""
 
 import math
+from functools import cache
 from typing import Any
 
 from kanbench import UserError
@@ -39,6 +40,7 @@ def _value(values: Any, position: float, default: Any) -> Any:
     return int(value) if is_whole else min(max(float(f"{value:.{DIGITS}g}"), low), high)
 
 
+@cache
 def _points(dimensions: int, count: int, seed: int) -> Any:
     """The start of a scrambled Halton sequence, so that more trials begin with the same ones.
 

@@ -30,6 +30,7 @@ from kanbench.yaml_text import dump_yaml
 
 Config = dict[str, Any]
 
+SECTIONS = ("trainer", "model", "data")
 TRAINER_DEFAULTS = {
     "max_epochs": 10,
     "accelerator": "cpu",  # networks this small are bound by overhead, and the fast kernels are the CPU's
@@ -81,20 +82,31 @@ def _module_class(path: str | None) -> Any:
     return kind
 
 
-@cache
-def _parser(module_class: type[TabularModule]) -> LightningArgumentParser:
-    parser = LightningArgumentParser(prog="kanbench fit|validate|test", description="", exit_on_error=False)
-    add = parser.add_argument
-    add("-c", "--config", action=ApplyOptions, help="A YAML file, or a shipped config's name. Later ones override.")
-    add("--seed_everything", type=bool | int, default=0, help="Seeds Python, NumPy and torch.")
+def _add_trainer(parser: LightningArgumentParser) -> None:
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
-    add("--model.class_path", type=str | None, help="A subclass of TabularModule to train with.")
+
+
+def _add_model(parser: LightningArgumentParser, module_class: type[TabularModule]) -> None:
+    parser.add_argument("--model.class_path", type=str | None, help="A subclass of TabularModule to train with.")
     parser.add_lightning_class_args(module_class, "model")
     for key, default in parser.get_defaults().model.items():
         if isinstance(default, type):  # as a path, so that the class's own options can be set
             parser.set_defaults({f"model.{key}": {"class_path": f"{default.__module__}.{default.__name__}"}})
-    parser.add_lightning_class_args(TableModule, "data", subclass_mode=True)
+
+
+@cache
+def _parser(module_class: type[TabularModule], sections: tuple[str, ...]) -> LightningArgumentParser:
+    parser = LightningArgumentParser(prog="kanbench fit|validate|test", description="", exit_on_error=False)
+    add = parser.add_argument
+    add("-c", "--config", action=ApplyOptions, help="A YAML file, or a shipped config's name. Later ones override.")
+    add("--seed_everything", type=bool | int, default=0, help="Seeds Python, NumPy and torch.")
+    if "trainer" in sections:
+        _add_trainer(parser)
+    if "model" in sections:
+        _add_model(parser, module_class)
+    if "data" in sections:
+        parser.add_lightning_class_args(TableModule, "data", subclass_mode=True)
     add("--baseline", type=Baseline | None, help="A scikit-learn model to fit in place of a network.")
     add("--metrics", type=list[Metric], default=[], help="Metrics of your own, to report beside the usual ones.")
     add("--threads", type=int, default=1, help="CPU threads. Small models gain nothing from more.")
@@ -115,16 +127,16 @@ class Parsed:
     def build(self) -> Namespace:
         """Fresh objects, under the config's keys. `trainer` is the Trainer's arguments."""
         namespace = self.namespace.clone()
-        del namespace["model.class_path"]
+        namespace.pop("model.class_path")
         with config_errors():
             return self.parser.instantiate(namespace)
 
 
-def _parse(items: Iterable[Options | str]) -> Parsed:
+def _parse(items: Iterable[Options | str], sections: tuple[str, ...] = SECTIONS) -> Parsed:
     with config_errors():
         items = list(items)
         named = [item.module_path for item in items if isinstance(item, Options) and item.module_path]
-        parser = _parser(_module_class(named[-1] if named else None))
+        parser = _parser(_module_class(named[-1] if named else None), sections)
         if len(items) == 1 and isinstance(items[0], Options) and items[0].folder is None:
             namespace = parser.parse_object(items[0].values)  # twice as quick, which a sweep's small runs feel
         else:
@@ -145,6 +157,11 @@ def parse(*layers: Layer | Parsed) -> Parsed:
     if len(layers) == 1 and isinstance(layers[0], Parsed):
         return layers[0]
     return _parse(from_layers([layer.config if isinstance(layer, Parsed) else layer for layer in layers]))
+
+
+def parse_section(name: str, *layers: Layer) -> Parsed:
+    """Layers that hold only this top-level key. Leaving out the other sections saves most of the time."""
+    return _parse(from_layers(layers), (name,))
 
 
 def parse_command_line(args: Sequence[str]) -> Parsed:

@@ -63,6 +63,8 @@ class ApplyOptions(ActionConfigFile):
 
     def __call__(self, parser: Any, config: Any, value: Any, option_string: Any = None) -> None:
         folder, text = json.loads(value)
+        if "trainer" not in config:  # a parser of one other section
+            return super().__call__(parser, config, text)
         earlier = as_list(config["trainer.callbacks"])
         config["trainer.callbacks"] = []
         with chdir(folder) if folder else nullcontext():
