@@ -22,6 +22,10 @@ torch.set_num_threads(1)
 REAL_DATA = os.environ.get("KANBENCH_DATA")
 
 
+def pytest_configure():
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the workers and their children, whose idle threads would spin
+
+
 def pytest_collection_finish():
     gc.freeze()  # the imports make a million lasting objects, which every collection would walk
     gc.set_threshold(200_000, 20, 100)  # as the command does

@@ -11,11 +11,18 @@ from hypothesis import strategies as st
 from kanbench.explain import formula as formulas
 from kanbench.explain.constants import Problem, compute, size
 from kanbench.explain.formula import find_formula
+from kanbench.explain.search import SETTINGS
 from kanbench.explain.tidying import SLACK, tidied
 from kanbench.training.saved import load_run
 
 needs_operon = pytest.mark.skipif(not find_spec("pyoperon"), reason="Operon has no wheel for this platform")
 SYMBOLS = {name: sympy.Symbol(name, positive=True) for name in "xys"}
+
+
+@pytest.fixture
+def brief_rounds(monkeypatch):
+    """For tests to which it does not matter how good a formula is."""
+    monkeypatch.setitem(SETTINGS, "max_evaluations", 20_000)
 
 
 def parsed(text):
@@ -123,7 +130,7 @@ def test_a_common_category_a_blank_and_a_distant_number_are_variables(fit_table,
 
 
 @needs_operon
-def test_the_seed_fixes_the_formula_and_effort_lengthens_the_search(gamma_run, monkeypatch):
+def test_the_seed_fixes_the_formula_and_effort_lengthens_the_search(gamma_run, monkeypatch, brief_rounds):
     run, searches = load_run(gamma_run), []
     first, again, other = (find_formula(run, effort=0.05, seed=seed).text for seed in (0, 0, 1))
     assert first == again != other
@@ -147,7 +154,7 @@ def test_gammas_formula_scores_as_printed_and_close_to_its_network(gamma_run):
 
 
 @needs_operon
-def test_the_page_says_what_a_formula_was_fitted_to(cli, tier_run, spend_run, tmp_path, monkeypatch):
+def test_the_page_says_what_a_formula_was_fitted_to(cli, tier_run, spend_run, tmp_path, monkeypatch, brief_rounds):
     monkeypatch.setattr(formulas, "ROUNDS", 1)
     for run, start, said in ((tier_run, "logit(low) =", "to the model's log-odds"), (spend_run, "spend =", "itself")):
         cli("explain", run, "--out", tmp_path / said, "--formula")

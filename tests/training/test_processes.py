@@ -78,16 +78,22 @@ def test_an_interrupt_ends_a_run_whose_shutdown_hangs(own_code, tmp_path):
     assert done.returncode == 130 and "did not shut down in time" in done.stderr
 
 
-def test_a_locale_that_is_not_utf_8(command, repo, tmp_path):
+def test_a_locale_that_is_not_utf_8(repo, tmp_path):
     shutil.copy(repo / "tests/stored/e2f9382/rows.csv", tmp_path)
     (tmp_path / "mine.yaml").write_text("data: {init_args: {path: rows.csv, target: Δt}}", "utf-8")
     legacy = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "cp1252"}
-
-    def run(*args):
-        return subprocess.run([*command, *args], cwd=tmp_path, env=legacy, check=True, capture_output=True).stdout
-
-    run("fit", "-c", "table", "-c", "mine.yaml", "--trainer.max_epochs=1")
-    run("fit", "-c", "lightning_logs/version_0/config.yaml")
+    script = """
+import sys, kanbench.cli
+for line in sys.argv[1:]:
+    sys.argv[1:] = line.split()
+    kanbench.cli.main()
+"""
+    lines = [
+        "fit -c table -c mine.yaml --trainer.max_epochs=1",
+        "fit -c lightning_logs/version_0/config.yaml",
+        "compare rows.csv --target y --dry-run",
+    ]
+    printed = subprocess.check_output([sys.executable, "-c", script, *lines], cwd=tmp_path, env=legacy)
     first, second = (json.loads(path.read_bytes()) for path in tmp_path.glob("lightning_logs/*/result.json"))
     assert first["test_rmse"] == second["test_rmse"] and "Δt" in pd.read_csv(tmp_path / "rows.csv")
-    assert b"\\u0394t: number" in run("compare", "rows.csv", "--target", "y", "--dry-run")
+    assert b"\\u0394t: number" in printed
