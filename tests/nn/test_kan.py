@@ -35,10 +35,18 @@ def by_scipy(layer, x):
     return y
 
 
+def on_its_path(layer, x):
+    """A wrong kernel would fail its own check, and plain torch would then pass the test in its place."""
+    fast.paths_taken.clear()
+    y = layer(x)
+    assert (fast.paths_taken == {fast.KERNEL}) == layer.use_kernel
+    return y
+
+
 def value_and_gradients(layer, x, kernel):
     layer.use_kernel = kernel
     x = x.clone().requires_grad_()
-    y = layer(x)
+    y = on_its_path(layer, x)
     return y, *torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()])
 
 
@@ -47,7 +55,8 @@ def value_and_gradients(layer, x, kernel):
 def test_agrees_with_scipy(degree, kernel):
     layer = lively(3, 4, 6, degree, [(-1, 1), (0, 5), (-3, -2)], kernel=kernel)
     x = torch.cat([3 * torch.randn(200, 3), torch.linspace(-3, 3, 19)[:, None].expand(-1, 3)])
-    assert_close(layer(x).double(), torch.tensor(by_scipy(layer, x)), atol=2e-5, rtol=1e-5)
+    with torch.no_grad():
+        assert_close(on_its_path(layer, x).double(), torch.tensor(by_scipy(layer, x)), atol=2e-5, rtol=1e-5)
 
 
 @given(st.integers(1, 40), st.integers(1, 140), st.sampled_from([1, 2, 3, 4, 33, 2100]), st.integers(1, 20))

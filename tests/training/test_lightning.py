@@ -285,7 +285,7 @@ def test_a_logger_without_a_folder_of_its_own_serves_many_runs(train, own_code, 
 
 
 def test_load_from_checkpoint_and_predict(train, tmp_path):
-    run = train({"model.hidden": [3], "model.backbone.degree": 2, "model.loss": "torch.nn.MultiMarginLoss"})
+    run = train({"model.hidden": [3], "model.backbone.grid_size": 7, "model.loss": "torch.nn.MultiMarginLoss"})
     module = TabularModule.load_from_checkpoint(shutil.copy(run.folder / "checkpoints/final.ckpt", tmp_path))
     assert module.hparams.hidden == [3] and isinstance(module.criterion, torch.nn.MultiMarginLoss)
     trainer = Trainer(**QUIET)

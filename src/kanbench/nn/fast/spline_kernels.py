@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from numpy import float32, uintp
-from numpy.lib.stride_tricks import as_strided
 
 from kanbench.nn.fast import spline_products as products
 from kanbench.nn.fast.common import Array, zeros
@@ -23,11 +22,10 @@ from kanbench.nn.fast.spline_tables import pack, slots_of, turn, unpack
 CHUNK = 2048  # rows per pass over the weights: their sums stay in the L2 cache
 
 
-@helper
-def _tables(tiles: int, size: int, is_one_block: bool) -> Array:
-    """A table for each tile. With only one block of rows, they can all share one, which stays in the cache."""
-    room = zeros(size if is_one_block else tiles * size)
-    return as_strided(room, (tiles, size), (0 if is_one_block else 4 * size, 4))
+@inline
+def _table_step(size: int, height: int, rows: int) -> int:
+    """From one tile's table to the next. With only one block of rows, all share one, which stays in the cache."""
+    return 0 if height == rows else size
 
 
 @kernel
@@ -39,7 +37,8 @@ def forward(x: Array, layer: Any, pieces: Any, width: Any, plan: Any, y: Array, 
     (outputs, inputs), group, height = layer[1].shape, plan[0], min(plan[1], stop - start)
     lanes, slots = UNIT * len(width), slots_of(layer[2], pieces)
     tiles, size = -(-outputs // lanes), group * slots * lanes
-    tables, turned = _tables(tiles, size, height == stop - start), zeros(size)
+    step = _table_step(size, height, stop - start)
+    tables, turned = zeros(size + (tiles - 1) * step), zeros(size)
     room = room_for(group * slots, pieces)
     for chunk in range(start, stop, CHUNK):
         end = min(chunk + CHUNK, stop)
@@ -51,11 +50,12 @@ def forward(x: Array, layer: Any, pieces: Any, width: Any, plan: Any, y: Array, 
                     fill_frame(layer[0], block, pieces, room.frame)
                 evaluate(x, block, pieces, np.bool_(False), room)
                 for tile in range(tiles):
+                    table = tables[tile * step :]
                     if row == chunk:
                         turn(layer, block, tile * lanes, lanes, turned, np.bool_(False))
-                        pack(turned, block, pieces, width, tables[tile])
+                        pack(turned, block, pieces, width, table)
                     own = sums[(tile * (end - chunk) + row - chunk) * lanes :]
-                    products.add_outputs(tables[tile], block, room, pieces, width, own)
+                    products.add_outputs(table, block, room, pieces, width, own)
         for r in range(end - chunk):
             for o in range(0, outputs, lanes):
                 copy(sums, o * (end - chunk) + r * lanes, y, (chunk + r) * outputs + o, min(lanes, outputs - o))
@@ -86,8 +86,10 @@ def backward(
     outputs, group, height, grad_x = dy.shape[1], plan[0], min(plan[1], len(x)), grads[0]
     lanes, slots = UNIT * len(width), slots_of(layer[2], pieces)
     tiles, size = -(-outputs // lanes), group * slots * lanes
-    tables, turned = _tables(tiles, size, height == len(x)), _tables(tiles, size, height == len(x))
-    sums, own, sort = _tables(tiles, size, height == len(x)), zeros(height * lanes), tiles > 1
+    step = _table_step(size, height, len(x))
+    length = size + (tiles - 1) * step
+    tables, all_turned, all_sums = zeros(length), zeros(length), zeros(length)
+    own, sort = zeros(height * lanes), tiles > 1
     room = room_for(group * slots, pieces)
     slope, pulled = np.empty_like(room.work), zeros((height * group + UNIT) * UNIT if grad_x.size else 0)
     for first in range(start, stop, group):
@@ -101,22 +103,23 @@ def backward(
             if sort:
                 pulled[:] = 0
             for tile in range(tiles):
+                table, turned, sums = tables[tile * step :], all_turned[tile * step :], all_sums[tile * step :]
                 _take_tile(dy, block, tile * lanes, width, own)
                 if row == 0:
-                    turn(layer, block, tile * lanes, lanes, turned[tile], np.bool_(False))
+                    turn(layer, block, tile * lanes, lanes, turned, np.bool_(False))
                 if row == 0 and grad_x.size:
-                    pack(turned[tile], block, pieces, width, tables[tile])
+                    pack(turned, block, pieces, width, table)
                 if sort:
-                    products.add_table_gradient_sorted(own, block, room, pieces, width, sums[tile])
+                    products.add_table_gradient_sorted(own, block, room, pieces, width, sums)
                     if grad_x.size:
-                        products.add_input_gradient_sorted(own, tables[tile], block, room, slope, pieces, width, pulled)
+                        products.add_input_gradient_sorted(own, table, block, room, slope, pieces, width, pulled)
                 else:
-                    products.add_table_gradient(own, block, room, pieces, width, sums[tile])
+                    products.add_table_gradient(own, block, room, pieces, width, sums)
                     if grad_x.size:
-                        products.input_gradient(own, tables[tile], block, room, slope, pieces, width, pulled)
+                        products.input_gradient(own, table, block, room, slope, pieces, width, pulled)
                 if row + block.rows == len(x):
-                    unpack(sums[tile], block, pieces, width, turned[tile])
-                    turn(grads, block, tile * lanes, lanes, turned[tile], np.bool_(True))
+                    unpack(sums, block, pieces, width, turned)
+                    turn(grads, block, tile * lanes, lanes, turned, np.bool_(True))
             if grad_x.size:
                 _store_totals(pulled, block, grad_x)
 

@@ -10,6 +10,8 @@ plain transpose:
 
 from typing import Any
 
+import numpy as np
+
 from kanbench.nn.fast.common import Array, transpose
 from kanbench.nn.fast.compiling import helper, inline
 from kanbench.nn.fast.lanes import UNIT, load, load_first, plus, store, times
@@ -31,7 +33,7 @@ def turn(layer: Any, block: Block, output: int, lanes: int, turned: Array, back:
     """Transpose the weights of the tile that starts at `output` into `turned`, or back."""
     _, base, spline, scaler = layer
     outputs, inputs, splines = spline.shape
-    at, used = 0, min(lanes, outputs - output)
+    at, used = np.intp(0), min(lanes, outputs - output)  # a plain 0 would have `transpose` compiled for it too
     for weight, size in ((base.ravel(), 1), (spline.ravel(), splines), (scaler.ravel(), 1)):
         start, step, length = (output * inputs + block.first) * size, inputs * size, block.inputs * size
         if back:
