@@ -82,11 +82,12 @@ def test_the_tiles_for_another_cpus_registers_agree(monkeypatch):
     assert_close(value_and_gradients(layer, x, True), own, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("threshold", ["WORK_PER_THREAD", "WORK_PER_HANDOVER"])
 @pytest.mark.parametrize("outputs", [9, 70])
-def test_threads_change_nothing(monkeypatch, outputs):
+def test_threads_change_nothing(monkeypatch, outputs, threshold):
     layer, x = lively(37, outputs), torch.randn(300, 37)
     alone = value_and_gradients(layer, x, True)
-    monkeypatch.setattr(fast.calling, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(fast.threads, threshold, 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert_close(value_and_gradients(layer, x, True), alone, rtol=0, atol=0)
 

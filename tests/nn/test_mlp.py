@@ -60,7 +60,7 @@ def test_one_hidden_layer_in_one_kernel_agrees_with_torch(widths, rows, rate, or
     kept = fast.silu_dropout(torch.ones(rows, widths[1]), rate) != 0
     expected = F.linear(F.silu(F.linear(x, first.weight, first.bias)) * kept / (1 - rate), last.weight, last.bias)
     torch.manual_seed(1)
-    with patch.object(fast.calling, "WORK_PER_THREAD", 1):
+    with patch.object(fast.threads, "WORK_PER_THREAD", 1):
         found = []
         for y in (network(x), expected):
             loss = y.square().mean()

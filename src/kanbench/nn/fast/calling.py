@@ -1,18 +1,12 @@
 """How a kernel is called from torch."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kanbench import fixes
-
-WORK_PER_THREAD = 1_500_000  # about 100 µs, below which waking a thread costs more than it saves
 
 
 def is_plain_tensor(x: Tensor, dtype: torch.dtype = torch.float32) -> bool:
@@ -31,25 +25,6 @@ def is_plain_tensor(x: Tensor, dtype: torch.dtype = torch.float32) -> bool:
 
 def array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy()  # only called with gradients off
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Keyed by process id, since threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="kanbench")
-
-
-def run(kernel: Any, arguments: tuple[Any, ...], size: int, work: int) -> None:
-    """Share `range(size)` among as many threads as torch may use. The kernels release the GIL."""
-    parts = min(torch.get_num_threads(), size, work // WORK_PER_THREAD)
-    if parts < 2:
-        kernel(*arguments, 0, size)
-        return
-    spans = [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
-    others = [_pool(os.getpid()).submit(kernel, *arguments, *span) for span in spans[1:]]
-    kernel(*arguments, *spans[0])
-    for other in others:
-        other.result()
 
 
 def needs_plain_backward(upstream: Tensor) -> bool:

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from kanbench import fixes
 from kanbench.nn.fast import dense_kernels as kernels
-from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward, run
+from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward
+from kanbench.nn.fast.threads import run
 
 WIDEST_FOR_KERNEL = 256  # inputs and outputs, past which matrix products are most of the work
 LARGE_PRODUCT = 1_000_000  # multiplications that repay oneDNN's set-up

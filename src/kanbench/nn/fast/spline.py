@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from kanbench.nn.fast import spline_kernels as kernels
-from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward, run
+from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward
 from kanbench.nn.fast.lanes import UNIT
 from kanbench.nn.fast.spline_blocks import MOST_PAIRS
+from kanbench.nn.fast.threads import run
 from kanbench.nn.splines import pieces
 
 Spec = tuple[Callable[..., Tensor], int, Tensor]  # a layer's definition in plain torch, its degree and its grid_range
