@@ -33,6 +33,7 @@ from kanbench.data.table import as_text
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 GZIP, PARQUET, ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"  # how such files begin
 SAMPLE_BYTES = 1_000_000
+BLOCK_BYTES = 2**24  # Arrow cuts every column at each block, and small pieces are slow to work on
 
 
 @dataclass
@@ -103,7 +104,7 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(body.encode()),
-                pyarrow.csv.ReadOptions(column_names=layout.names),
+                pyarrow.csv.ReadOptions(column_names=layout.names, block_size=BLOCK_BYTES),
                 pyarrow.csv.ParseOptions(
                     delimiter=separator, newlines_in_values='"' in body, invalid_row_handler=_skip_if_blank
                 ),
@@ -159,7 +160,7 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
 
 def _blocks(raw: bytes) -> Iterator[bytes]:
     with gzip.open(io.BytesIO(raw)) if raw.startswith(GZIP) else io.BytesIO(raw) as stream:
-        while block := stream.read(2**24):
+        while block := stream.read(BLOCK_BYTES):
             yield block
 
 
