@@ -75,7 +75,8 @@ def compute(node: Any, inputs: dict[Any, Tensor], constants: Iterator[Tensor] | 
         return next(constants)
     if node.func in OPERATIONS:
         return OPERATIONS[node.func](*(compute(part, inputs, constants) for part in node.args))
-    return torch.tensor(float(node) if node.is_Atom and node.is_real else math.nan, dtype=torch.float64)
+    is_real = node.is_Float or (node.is_Atom and node.is_real)  # SymPy is slow to deduce it for each new float
+    return torch.scalar_tensor(float(node) if is_real else math.nan, dtype=torch.float64)
 
 
 @dataclass
