@@ -7,11 +7,12 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/.installed
 	$(BIN)/kanbench sweep configs/sweeps/quick.yaml
 
+# The tests start dozens of processes, which without bytecode would each compile the package.
 test: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
 # The tests with the oldest and the newest versions that pyproject.toml allows. Each environment takes several GB.
 test-ranges: $(BIN)/pip

@@ -155,23 +155,32 @@ def test_a_killed_sweep_leaves_no_worker_and_resumes(repo, sweep, expected, tmp_
     assert len(found[SCORES].merge(expected)) == len(expected)
 
 
-def test_a_point_that_kills_its_worker_fails_alone(repo, tmp_path):
-    (tmp_path / "crash.py").write_text(
-        "import os, lightning\nclass Crash(lightning.Callback):\n def on_train_start(*_): os._exit(9)"
+@pytest.fixture
+def deadly_sweep(cli, own_code, tmp_path):
+    """Runs a sweep of two points, one of which ends its worker's process. Returns the page, and how many finished."""
+    own_code(
+        "deadly",
+        f"""
+        import os, lightning
+        class Crash(lightning.Callback):
+            def on_train_start(*_):
+                assert os.getpid() != {os.getpid()}
+                os._exit(9)
+        """,
     )
-    models = {"kan": {"set": {"trainer.callbacks": [{"class_path": "crash.Crash"}]}}, "trivial": None}
-    script = "from kanbench.cli import main; main()"
-    command = [
-        sys.executable,
-        "-c",
-        script,
-        "sweep",
-        write(tmp_path, models=models, grid={}),
-        "--out=out",
-        "--workers=2",
-    ]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 1
-    assert "worker process died" in (tmp_path / "out/report.html").read_text() and len(stamps(tmp_path / "out")) == 1
+    models = {"kan": {"set": {"trainer.callbacks": [{"class_path": "deadly.Crash"}]}}, "trivial": None}
+
+    def run(*args):
+        with pytest.raises(SystemExit, match="1 run.s. failed"):
+            cli("sweep", write(tmp_path, models=models, grid={}), "--out", tmp_path / "out", *args)
+        return (tmp_path / "out/report.html").read_text(), len(stamps(tmp_path / "out"))
+
+    return run
+
+
+def test_a_point_that_kills_its_worker_fails_alone(deadly_sweep):
+    page, finished = deadly_sweep("--workers=2")
+    assert "worker process died" in page and finished == 1
 
 
 def test_a_dask_cluster_gives_the_same_numbers(sweep, expected, tmp_path):
@@ -290,24 +299,11 @@ for name in ("reporting/figures", "explain/page", "nn/edges", "nn/fast/lanes", "
     assert done.stdout.split() == ["False"] * 2 + ["True"] * 4, done.stderr
 
 
-def test_on_a_cluster_of_one_thread_a_deadly_point_fails_alone(cli, own_code, tmp_path):
+def test_on_a_cluster_of_one_thread_a_deadly_point_fails_alone(deadly_sweep):
     distributed = pytest.importorskip("distributed")
-    own_code(
-        "deadly",
-        f"""
-        import os, lightning
-        class Crash(lightning.Callback):
-            def on_train_start(*_):
-                assert os.getpid() != {os.getpid()}
-                os._exit(9)
-        """,
-    )
-    models = {"kan": {"set": {"trainer.callbacks": [{"class_path": "deadly.Crash"}]}}, "trivial": None}
-    arguments = ("sweep", write(tmp_path, models=models, grid={}), "--out", tmp_path / "out")
-    cluster = distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **LOOPBACK)
-    with cluster, pytest.raises(SystemExit, match="1 run.s. failed"):
-        cli(*arguments, "--scheduler", cluster.scheduler_address)
-    assert "worker process died" in (tmp_path / "out/report.html").read_text() and len(stamps(tmp_path / "out")) == 1
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **LOOPBACK) as cluster:
+        page, finished = deadly_sweep("--scheduler", cluster.scheduler_address)
+    assert "worker process died" in page and finished == 1
 
 
 def test_a_cluster_that_has_lost_its_workers_ends_the_sweep(monkeypatch):
