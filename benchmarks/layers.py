@@ -68,7 +68,7 @@ def layer(shapes: list[Shape] = SHAPES) -> None:
 
 def _drawn(count: int, *ranges: tuple[int, int]) -> list[Shape]:
     """Widths, batch and grid size, drawn log-uniformly. Whoever tunes on these should change the seed."""
-    generator = random.Random(0)
+    generator = random.Random(1)
     drawn = ([round(low * (high / low) ** generator.random()) for low, high in ranges] for _ in range(count))
     return [(widths, batch, grid_size) for *widths, batch, grid_size in drawn]
 
