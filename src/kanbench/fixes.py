@@ -57,7 +57,7 @@ def has_hooks(layer: nn.Module) -> bool:
 
 @_or_else(F.linear)
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """On AMD CPUs, oneDNN's matrix product is several times as fast as that of MKL, which `F.linear` calls."""
+    """On AMD CPUs with AVX-512, oneDNN's matrix product is much faster than that of MKL, which `F.linear` calls."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
