@@ -1,6 +1,7 @@
 import gc
 import importlib
 import os
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -71,6 +72,19 @@ def real_data(monkeypatch):
 @pytest.fixture(scope="session")
 def cli():
     return lambda *args: main([str(arg) for arg in args])
+
+
+@pytest.fixture
+def printed_score(cli, capsys):
+    """Runs a command, and reads the one score that it prints under a label. Its digits differ between CPUs."""
+
+    def read(label, *args):
+        capsys.readouterr()
+        cli(*args)
+        (score,) = re.findall(rf"^{label} +(\S+) *$", capsys.readouterr().out, re.MULTILINE)
+        return float(score)
+
+    return read
 
 
 @pytest.fixture(scope="session")

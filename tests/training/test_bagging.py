@@ -130,7 +130,7 @@ OWN = """
 
 @pytest.mark.parametrize("task", ["regression", "classification"])
 @pytest.mark.parametrize("model", ["kan", "own", "linear", "boosting"])
-def test_a_bag_predicts_scores_and_exports_like_any_model(bagged, cli, own_code, tmp_path, capsys, model, task):
+def test_a_bag_predicts_scores_and_exports_like_any_model(bagged, cli, own_code, tmp_path, printed_score, model, task):
     own_code("mine", OWN)
     frame = shops()
     frame = frame if task == "regression" else frame.assign(y=np.where(frame.y > 0, "up", "down"))
@@ -145,9 +145,9 @@ def test_a_bag_predicts_scores_and_exports_like_any_model(bagged, cli, own_code,
     for number, member in enumerate(data.prepared.members):
         alone = run.predictor.member(number).predict(features.iloc[member.val])
         np.testing.assert_allclose(alone, val.answers[np.searchsorted(val.rows, member.val)], atol=1e-3)
-    capsys.readouterr()
-    cli("validate", "-c", run.folder / "config.yaml", "--ckpt_path", run.folder / "checkpoints/final.ckpt")
-    assert f"{run.result['val_rmse' if task == 'regression' else 'val_auroc']:.4f}"[:5] in capsys.readouterr().out
+    args = ("validate", "-c", run.folder / "config.yaml", "--ckpt_path", run.folder / "checkpoints/final.ckpt")
+    label = "RMSE" if task == "regression" else "AUROC"
+    assert printed_score(label, *args) == pytest.approx(run.result[f"val_{label.lower()}"], abs=2e-4)
     if (task == "regression") == (model in ("kan", "linear")):
         cli("export", run.folder, "--out", tmp_path / "bag.onnx", "--trust", "mine")
         arrays = dict(zip(["numbers", "codes"], run.predictor.schema.arrays(features.iloc[test.rows])))

@@ -59,14 +59,13 @@ def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
 
 
 @pytest.mark.parametrize("name", ["boosting", "linear", "trivial", "lightgbm", "catboost"])
-def test_a_baselines_run_opens_and_scores_again(fit_table, customers, cli, capsys, name):
+def test_a_baselines_run_opens_and_scores_again(fit_table, customers, printed_score, name):
     folder = fit_table(customers, "spend", "--data.drop=[tier]", "-c", f"baselines/{name}")
     run, stored = load_run(folder), load_run(folder).predictions()
     answers = run.predictor.predict(run.data().table.features.iloc[stored.rows])
     np.testing.assert_allclose(answers, stored.answers, rtol=1e-6)
-    capsys.readouterr()
-    cli("test", "-c", folder / "config.yaml", "--ckpt_path", folder / "checkpoints/final.ckpt")
-    assert f"{run.result['test_rmse']:.4g}"[:4] in capsys.readouterr().out
+    args = ("test", "-c", folder / "config.yaml", "--ckpt_path", folder / "checkpoints/final.ckpt")
+    assert printed_score("RMSE", *args) == pytest.approx(run.result["test_rmse"], rel=1e-4)
 
 
 @pytest.mark.parametrize("estimator", ["neighbors.KNeighborsRegressor", "linear_model.PoissonRegressor"])
