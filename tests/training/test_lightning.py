@@ -38,7 +38,6 @@ class Spy(lightning.Callback):
 
     def setup(self, trainer, module, stage):
         self.first = getattr(self, "first", self.weights(module))
-        warnings.warn("a deprecated thing of my own", DeprecationWarning)
 
     def on_train_epoch_start(self, trainer, module):
         self.epochs.append(self.weights(module))
@@ -56,6 +55,10 @@ class Spy(lightning.Callback):
     def on_train_epoch_end(self, trainer, module):
         self.scores.append({name: float(value) for name, value in trainer.callback_metrics.items()})
         self.losses.append(sum(self.batch_losses) / len(self.batch_losses))
+
+class Warner(lightning.Callback):
+    def setup(self, trainer, module, stage):
+        warnings.warn("a deprecated thing of my own", DeprecationWarning)
 
 class Spoiler(lightning.Callback):
     def on_train_epoch_start(self, trainer, module):
@@ -249,7 +252,7 @@ def test_the_profiler_and_the_users_warnings_are_shown(train, caplog):
     logger.addHandler(caplog.handler)
     try:
         with warnings.catch_warnings(record=True, action="always") as shown:
-            train({"trainer.profiler": "simple"})
+            train({"trainer.profiler": "simple"}, callback("spy.Warner"))
     finally:
         logger.removeHandler(caplog.handler)
     assert "run_training_batch" in caplog.text and "GPU available" not in caplog.text
