@@ -192,6 +192,7 @@ def test_options_override_guesses(read):
     [
         (CLEAN.replace("37.25,", "37.25,9,"), "line 3 is ragged"),
         (CLEAN.replace("37.25,", ""), "line 3 is ragged"),
+        (CLEAN.replace("37.25,", "").replace("bought\n", 'bought\n1,"a\nb\nc",2,no\n'), "line 6 is ragged"),
         (CLEAN.replace("visits", "size"), "'size' is repeated"),
         (CLEAN.replace(",no\n", ',"no\n', 1), "never closed"),
         ("bought\nyes\nno\n", "only one column"),
@@ -208,6 +209,16 @@ def test_options_override_guesses(read):
 def test_a_broken_file_names_the_cause(read, content, cause):
     with pytest.raises(UserError, match=cause):
         read(content)
+
+
+def test_a_stray_cell_is_named_by_the_sheets_own_row_number(read):
+    def write(frame, buffer):
+        with pd.ExcelWriter(buffer, engine="openpyxl") as book:
+            pd.concat([frame] * 10).to_excel(book, sheet_name="all", index=False, startrow=4)
+            book.sheets["all"]["G290"] = 9
+
+    with pytest.raises(UserError, match="line 290 is ragged"):
+        read(binary(write))
 
 
 def test_several_sheets(read):

@@ -51,9 +51,18 @@ def cells_of(frame: pd.DataFrame) -> Cells:
     return Cells(cells.set_axis(cells.index + 1), [], True, categories)
 
 
-def _from_rows(rows: Iterable[list[str]], names: list[str], first_line: int) -> pa.Table:
+def _numbered_rows(text: str, separator: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the line on which it starts, since a quoted cell may take several."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = first_line
+    for row in reader:
+        yield line, row
+        line = first_line + reader.line_num
+
+
+def _from_rows(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> pa.Table:
     kept = []
-    for line, row in enumerate(rows, first_line):
+    for line, row in rows:
         if len(row) == len(names) or (len(row) > len(names) and used_width(row) <= len(names)):
             kept.append(row[: len(names)])
         elif used_width(row):
@@ -113,8 +122,7 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
             return table, notes, separator == ","
         except pa.ArrowInvalid:
             pass
-    rows = csv.reader(io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True)
-    table = _from_rows(rows, layout.names, skip + 1 + bool(declared))
+    table = _from_rows(_numbered_rows(body, separator, skip + 1 + bool(declared)), layout.names)
     if body.count('"') % 2 and len(table) and "\n" in table[-1][-1].as_py():
         raise UserError(f"a quote in data row {len(table)} is never closed.")
     return table, notes, separator == ","
@@ -142,7 +150,9 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     sheet = next((name for name in book.sheet_names if name_key(name) == name_key(sheet)), sheet)
     if sheet not in book.sheet_names:
         raise UserError(f"there is no sheet {sheet!r}. The sheets are: {sheets}.")
-    rows = (list(map(as_text, row)) for row in book.get_sheet_by_name(sheet, load_merged_cells=False).to_python())
+    cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+    empty_rows, _ = cells.start or (0, 0)  # above the first cell, which calamine leaves out
+    rows = (list(map(as_text, row)) for row in cells.to_python())
     head = list(islice(rows, SAMPLE_ROWS))
     if not options.sheet and not _holds(head, expected):
         for other in book.sheet_names[1:]:
@@ -151,11 +161,8 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     layout = find_layout(head, options, expected)
     if len(book.sheet_names) > 1:
         layout.notes.append(f"Read the sheet {sheet!r} of: {sheets}. --sheet picks another.")
-    return (
-        _from_rows(chain(head[layout.first_row :], rows), layout.names, layout.first_row + 1),
-        layout.notes,
-        True,
-    )
+    body = chain(head[layout.first_row :], rows)
+    return _from_rows(enumerate(body, empty_rows + layout.first_row + 1), layout.names), layout.notes, True
 
 
 def _blocks(raw: bytes) -> Iterator[bytes]:
