@@ -100,7 +100,7 @@ def test_the_optimiser_is_replaceable(fit):
 def test_test_repeats_the_scores_and_refuses_another_split(cli, gamma_run, printed_score):
     args = ("-c", gamma_run / "config.yaml", "--ckpt_path", gamma_run / "checkpoints/final.ckpt")
     for command, key in (("test", "test_auroc"), ("validate", "val_auroc")):
-        assert printed_score("AUROC", command, *args) == pytest.approx(result(gamma_run)[key], abs=1e-4)
+        assert printed_score("AUROC", command, *args) == round(result(gamma_run)[key], 4)
     with pytest.raises(SystemExit, match="another split"):
         cli("test", *args, "--data.fold=1")
 
