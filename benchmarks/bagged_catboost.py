@@ -43,7 +43,7 @@ def score(name: str, split_seed: int) -> dict[str, object]:
 
     data = Indexed(folder=FOLDER, entry=name, folds=FOLDS, split_seed=split_seed, val_fraction=0)
     table, (rows, _, test) = data.table, data.split_rows()
-    members = splits.bag_by_fold(table, rows, splits.groups_of(table), MEMBERS, split_seed)
+    members = splits.bag_by_fold(table, rows, data.groups(), MEMBERS, split_seed)
     features, target = table.features, table.target
     kind = catboost.CatBoostClassifier if table.classes else catboost.CatBoostRegressor
     answers = np.zeros((len(test), len(table.classes or [0])))

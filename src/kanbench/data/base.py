@@ -16,6 +16,7 @@ from torch import Tensor
 from kanbench import UserError
 from kanbench.data import limits, splits
 from kanbench.data.batches import BagBatches, Batches
+from kanbench.data.duplicates import Duplicates, duplicate_groups
 from kanbench.data.encoder import Encoder, Preprocessing
 from kanbench.data.fitting import Encoding, Scaling, fit_encoder
 from kanbench.data.prepared import Prepared, encode, training_positions
@@ -40,6 +41,8 @@ class TableModule(LightningDataModule):
         val_fraction: The share of the other rows that validates, rounded to one in a whole number.
         members: Train a bag of this many. Each validates on its own fold, or on none if `val_fraction` is 0.
         group_by: A column whose equal values stay on one side. It is not a feature.
+        duplicates: What rows must agree in to stay on one side. `features_and_target` biases the scores of tables
+            whose rows repeat by chance. It is for repeating runs of formats 1 and 2.
         order_by: A column of dates or numbers. Models then train on the past and are tested on what follows.
         weight_by: A column that gives each row its weight in training. It is not a feature.
         class_weight: `balanced`, or weights in training by class name.
@@ -68,6 +71,7 @@ class TableModule(LightningDataModule):
     val_fraction: float = 0.125
     members: int = 1
     group_by: str | None = None
+    duplicates: Duplicates = "features"
     order_by: str | None = None
     weight_by: str | None = None
     class_weight: ClassWeight | None = None
@@ -145,15 +149,19 @@ class TableModule(LightningDataModule):
         other.table = table
         return other
 
+    def groups(self) -> np.ndarray:
+        """Rows with the same number stay on one side of every split."""
+        return duplicate_groups(self.table, self.duplicates) if self.table.groups is None else self.table.groups
+
     def split_rows(self) -> splits.Split:
         table = self.table
         if self.split == "none":
-            return splits.without_test(table, self.val_fraction, self.split_seed)
+            return splits.without_test(table, self.groups(), self.val_fraction, self.split_seed)
         if table.times is not None:
             return splits.by_time(table.times, self.folds, self.fold, self.val_fraction)
         if self.split == "rows":
             return splits.by_row(table, self.folds, self.val_fraction, self.split_seed)
-        return splits.by_fold(table, splits.groups_of(table), self.folds, self.fold, self.val_fraction, self.split_seed)
+        return splits.by_fold(table, self.groups(), self.folds, self.fold, self.val_fraction, self.split_seed)
 
     def _members(self, rows: np.ndarray, validates: bool) -> list[splits.Member]:
         table = self.table
@@ -161,7 +169,7 @@ class TableModule(LightningDataModule):
             return [splits.Member(rows, rows[:0])] * self.members
         if table.times is not None:
             return splits.bag_by_time(table.times, rows, self.members)
-        return splits.bag_by_fold(table, rows, splits.groups_of(table), self.members, self.split_seed)
+        return splits.bag_by_fold(table, rows, self.groups(), self.members, self.split_seed)
 
     @property
     def _encoding(self) -> Encoding:
@@ -169,7 +177,7 @@ class TableModule(LightningDataModule):
 
     def _encode(self, split: splits.Split, members: list[splits.Member], schema: Schema, encoder: Encoder) -> Prepared:
         weights = row_weights(self.table, split.train, self.class_weight)
-        return encode(self.table, split, members, schema, encoder, self._encoding, weights)
+        return encode(self.table, split, members, schema, encoder, self._encoding, weights, self.groups())
 
     @cached_property
     def prepared(self) -> Prepared:

@@ -56,7 +56,7 @@ class _Benchmark(TableModule):
                 f"{self.dataset} has {folds} fold(s) and {repeats} repeat(s), which split_seed picks from 0."
             )
         is_test = test_folds[:, self.split_seed] == self.fold
-        others, groups = np.flatnonzero(~is_test), splits.duplicate_groups(self.table)
+        others, groups = np.flatnonzero(~is_test), self.groups()
         train, val = splits.hold_validation(self.table, others, groups, self.val_fraction, self.split_seed)
         return splits.Split(train, val, np.flatnonzero(is_test))
 

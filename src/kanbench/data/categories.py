@@ -79,9 +79,8 @@ class TargetEncoding:
                 found[number, column] = self._scaled(means, encoder, position, column)
         return [found[key] for key in sorted(found)]
 
-    def cross_fitted(self) -> np.ndarray:
+    def cross_fitted(self, groups: np.ndarray) -> np.ndarray:
         """The inputs of the rows themselves. None is fitted to the row's own target, or to those of its group."""
-        groups = splits.groups_of(self.table)[self.rows]
         folds = min(FOLDS, len(np.unique(groups)))
         if folds < 2:
             return np.zeros((len(self.rows), len(self._targets()) * len(self.categories)))

@@ -202,7 +202,7 @@ def _check_size(table: Table, inputs: int) -> None:
 
 
 def cross_fitted(
-    table: Table, rows: np.ndarray, schema: Schema, encoder: Encoder, options: Encoding, member: int
+    table: Table, rows: np.ndarray, schema: Schema, encoder: Encoder, options: Encoding, member: int, groups: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The inputs that a member has fitted to the target, by position, for the `rows` that it trains on."""
     positions = np.flatnonzero(encoder.owner == member)
@@ -218,4 +218,4 @@ def cross_fitted(
     if len(of_categories):
         levels = _many_levels(schema)
         encoding = categories.TargetEncoding(table, rows, codes[:, list(levels)], list(levels.values()))
-        yield from zip(of_categories, encoding.cross_fitted().T, strict=True)
+        yield from zip(of_categories, encoding.cross_fitted(groups[rows]).T, strict=True)

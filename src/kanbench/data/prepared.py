@@ -69,6 +69,7 @@ def encode(
     encoder: Encoder,
     options: Encoding,
     weights: Tensor | None,
+    groups: np.ndarray,
 ) -> Prepared:
     numbers, codes = schema.arrays(table.features)
     learned = table.target
@@ -83,6 +84,6 @@ def encode(
             inputs = encoder.encode(numbers[rows], codes[rows])
         tensors[part] = inputs, target if schema.classes else encoder.scale_target(target)
     for member, own in enumerate(training_positions(split, members)):
-        for position, values in cross_fitted(table, split.train[own], schema, encoder, options, member):
+        for position, values in cross_fitted(table, split.train[own], schema, encoder, options, member, groups):
             tensors["train"][0][own, position] = torch.from_numpy(values).float()
     return Prepared(split, schema, encoder, tensors, learned, weights, members)

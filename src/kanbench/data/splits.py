@@ -1,12 +1,10 @@
 """Which rows train, validate and test."""
 
 import hashlib
-import math
 import warnings
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold, train_test_split
 
 from kanbench import UserError
@@ -31,20 +29,6 @@ class Member(NamedTuple):
 
 def fingerprint(rows: np.ndarray) -> str:
     return hashlib.sha256(np.sort(rows).astype(np.int64).tobytes()).hexdigest()[:16]
-
-
-def duplicate_groups(table: Table) -> np.ndarray:
-    """One group for each distinct row, unless the columns allow so few rows that repeats are natural."""
-    groups, distinct = pd.factorize(table.row_hashes)
-    rows = len(groups)
-    if len(distinct) <= rows / 2 and (len(distinct) < 50 or math.prod(table.features.nunique()) <= 10 * rows):
-        return np.arange(rows)
-    return groups
-
-
-def groups_of(table: Table) -> np.ndarray:
-    """Rows with the same number stay on one side of every split."""
-    return duplicate_groups(table) if table.groups is None else table.groups
 
 
 def assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -113,10 +97,10 @@ def by_time(times: np.ndarray, folds: int, fold: int, val_fraction: float) -> Sp
     return Split(train, val, test)
 
 
-def without_test(table: Table, val_fraction: float, seed: int) -> Split:
+def without_test(table: Table, groups: np.ndarray, val_fraction: float, seed: int) -> Split:
     rows = np.arange(len(table.target))
     if table.times is None or not val_fraction:
-        return Split(*hold_validation(table, rows, groups_of(table), val_fraction, seed), rows[:0])
+        return Split(*hold_validation(table, rows, groups, val_fraction, seed), rows[:0])
     is_late = table.times > np.quantile(table.times, 1 - val_fraction, method="lower")
     return Split(rows[~is_late], rows[is_late], rows[:0])
 

@@ -120,10 +120,14 @@ class Table:
         return replace(self, features=self.features.iloc[rows].reset_index(drop=True), **by_row)
 
     @cached_property
+    def feature_hashes(self) -> np.ndarray:
+        """Equal for rows that agree in every feature."""
+        return pd.util.hash_pandas_object(self.features, index=False).to_numpy()
+
+    @cached_property
     def row_hashes(self) -> np.ndarray:
         """Equal for rows that agree in every feature and the target."""
-        features = pd.util.hash_pandas_object(self.features, index=False).to_numpy()
-        return features * np.uint64(1_000_003) + pd.util.hash_array(self.target)
+        return self.feature_hashes * np.uint64(1_000_003) + pd.util.hash_array(self.target)
 
     @cached_property
     def fingerprint(self) -> str:

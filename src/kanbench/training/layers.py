@@ -36,7 +36,7 @@ class Options:
         elif isinstance(model, dict) and "init_args" in model:
             others = {key: value for key, value in model.items() if key != "init_args"}
             self.values = self.values | {"model": others | (model["init_args"] or {})}
-        self.values = _from_format_1(self.values)
+        self.values = _with_stored_split(_from_format_1(self.values))
 
     @property
     def module_path(self) -> str | None:
@@ -55,6 +55,15 @@ def _from_format_1(values: dict[str, Any]) -> dict[str, Any]:
     options = (data.get("init_args") or {}) if isinstance(data, dict) else {}
     if options.get("scaling") == "quantile" and "scale_only" in options and "target_means" not in options:
         return values | {"data": values["data"] | {"init_args": options | {"target_means": "in_sample"}}}
+    return values
+
+
+def _with_stored_split(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml lists every option. One without `duplicates` was split by the features and the target."""
+    data = values.get("data")
+    options = (data.get("init_args") or {}) if isinstance(data, dict) else {}
+    if {"scale_only", "split_seed", "min_batches"} <= options.keys() and "duplicates" not in options:
+        return values | {"data": values["data"] | {"init_args": options | {"duplicates": "features_and_target"}}}
     return values
 
 

@@ -141,6 +141,7 @@ class Run:
         from kanbench.data.base import TableModule
 
         data = trusting.build(self.config["data"], TableModule, self.trusted)
+        data.duplicates = self.config["data"]["init_args"].get("duplicates", "features_and_target")
         if path is not None:
             data.path = str(path)
         try:
