@@ -8,12 +8,12 @@ no_products: [*bagged, {model.backbone.products: 0}]
 no_log_link: [*bagged, {model.backbone.log_link: false}]
 one_hidden_layer: [*bagged, {model.hidden: [64]}]
 quantiles_only: [*bagged, {data.scaling: quantile}]
-no_lookups: [*bagged, {data.target_encoding: false, data.category_counts: false, data.target_means: none}]
+no_target_encoding: [*bagged, {data.target_encoding: false, data.category_counts: false, data.target_means: none}]
 no_moving_average:
   - *bagged
   - trainer.callbacks: null
   - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12, forgive_confidence: true}}]
-no_forgiving:
+no_temperature_scaling:
   - *bagged
   - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12}}]
 strong: [recipes/strong.yaml]

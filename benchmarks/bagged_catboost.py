@@ -10,16 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kanbench.data import splits
 from kanbench.data.benchmarks import Indexed
 from kanbench.data.index import read_index
 from kanbench.paths import find_data
-from kanbench.reporting import metrics
+from kanbench.scores import score_for
+from kanbench.training import metrics
+from kanbench.training.bags.data import members_by_fold
 
 CACHE = Path(__file__).with_suffix(".csv")
 FOLDER = "development"
 FOLDS = 3
 MEMBERS = 8
+LEGACY_SPLIT = True  # as in the cached scores
 FARTHEST = 1.2
 
 
@@ -27,10 +29,10 @@ def tables() -> list[str]:
     return list(read_index(find_data(FOLDER)))
 
 
-def error(answers: np.ndarray, target: np.ndarray) -> float:
+def error(predictions: np.ndarray, target: np.ndarray) -> float:
     """TabArena's: 1 - AUROC for two classes, the log loss for more, and the RMSE for values."""
-    metric = metrics.stock_metric({1: "rmse", 2: "auroc"}.get(answers.shape[1], "log_loss"), answers.shape[1])
-    return float(metric.error(metric.compute(answers, target)))
+    metric = score_for(None, predictions.shape[1])
+    return float(metric.error(metrics.score(predictions, target, [metric.name])[metric.name]))
 
 
 def held(logs: pd.Series) -> pd.Series:
@@ -41,12 +43,14 @@ def held(logs: pd.Series) -> pd.Series:
 def score(name: str, split_seed: int) -> dict[str, object]:
     import catboost
 
-    data = Indexed(folder=FOLDER, entry=name, folds=FOLDS, split_seed=split_seed, val_fraction=0)
+    data = Indexed(
+        folder=FOLDER, entry=name, folds=FOLDS, split_seed=split_seed, val_fraction=0, legacy_split=LEGACY_SPLIT
+    )
     table, (rows, _, test) = data.table, data.split_rows()
-    members = splits.bag_by_fold(table, rows, data.groups(), MEMBERS, split_seed)
+    members = members_by_fold(data, rows, MEMBERS)
     features, target = table.features, table.target
     kind = catboost.CatBoostClassifier if table.classes else catboost.CatBoostRegressor
-    answers = np.zeros((len(test), len(table.classes or [0])))
+    predictions = np.zeros((len(test), len(table.classes or [0])))
     start = time.process_time()
     for member, (train, val) in enumerate(members):
         model = kind(
@@ -61,9 +65,9 @@ def score(name: str, split_seed: int) -> dict[str, object]:
         )
         model.fit(features.iloc[train], target[train], eval_set=(features.iloc[val], target[val]))
         predict = model.predict_proba if table.classes else model.predict
-        answers += predict(features.iloc[test], thread_count=1).reshape(answers.shape) / MEMBERS
+        predictions += predict(features.iloc[test], thread_count=1).reshape(predictions.shape) / MEMBERS
     seconds = round(time.process_time() - start, 1)
-    return {"table": name, "split_seed": split_seed, "error": error(answers, target[test]), "cpu_seconds": seconds}
+    return {"table": name, "split_seed": split_seed, "error": error(predictions, target[test]), "cpu_seconds": seconds}
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from bagged_catboost import CACHE, FOLDER, FOLDS, error, held, tables
+from bagged_catboost import CACHE, FOLDER, FOLDS, LEGACY_SPLIT, error, held, tables
 from loky import get_reusable_executor
 
 ROWS: dict[str, list[Any]] = yaml.safe_load(Path(__file__).with_name("ablation.yaml").read_bytes())
@@ -23,10 +23,10 @@ def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
     """The CPU time is that of a whole run, from reading the table to storing the predictions."""
     logging.getLogger("kanbench").disabled = True  # each MLP would say that it has no kernel
     from kanbench.nn.fast import compiling
-    from kanbench.reporting.predictions import read_predictions
+    from kanbench.results import read_predictions
     from kanbench.training.run import fit
 
-    source = {"folder": FOLDER, "entry": table, "folds": FOLDS, "split_seed": split_seed}
+    source = {"folder": FOLDER, "entry": table, "folds": FOLDS, "split_seed": split_seed, "legacy_split": LEGACY_SPLIT}
     data = {"data": {"class_path": "kanbench.data.benchmarks.Indexed", "init_args": source}}
     start = time.process_time() - compiling.cpu_seconds
     with tempfile.TemporaryDirectory() as scratch:

@@ -8,7 +8,7 @@ import commands
 import layers
 import rivals
 
-from kanbench.training.result import environment
+from kanbench.training.writer import environment
 
 IN_MEMORY = {
     work.__name__: work

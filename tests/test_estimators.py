@@ -51,7 +51,8 @@ def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
     (tmp_path / "recipe.yaml").write_text(edited.replace("products: 0.5", "products: 0.25"))
     monkeypatch.setattr(estimators, "RECIPE", tmp_path / "recipe.yaml")
     predictor = KANRegressor(epochs=1).fit(rows, frame.spend).predictor_
-    assert predictor.network.member(0).layers[1].sizes == [16, 16, 32] and not predictor.encoder.knots.numel()
+    assert predictor.network.member(0).layers[1].sizes == [16, 16, 32]
+    assert type(predictor.encoder.blocks[0]).__name__ == "Standardize"
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from kanbench import UserError, outputs
+from kanbench.compare import study as compare
 from kanbench.paths import CONFIGS
-from kanbench.study import compare
 from kanbench.study.folder import holding
 from kanbench.study.spec import read_sweep
 from kanbench.training.saved import load_run

@@ -24,13 +24,15 @@ ROOT = Path(__file__).parents[1]
 
 
 def check_the_extensions_had_effects():
-    fourier, focal, measured, noisy = (
+    fourier, focal, measured, noisy, reduced, _ = (
         json.loads(path.read_text()) for path in sorted(Path().glob("lightning_logs/*/result.json"))
     )
     stock = load_run(fit("iris.yaml")).result
     assert (fourier["model"], fourier["compute_path"], fourier["parameters"]) == ("fourierkan", "plain", 70 * 6)
     assert focal["test_loss"] != stock["test_loss"] and measured["largest_weight"] > 0 <= measured["best_epoch"]
     assert noisy["test_loss"] != load_run(fit("iris.yaml", {"model.hidden": [16]})).result["test_loss"]
+    assert reduced["parameters"] == 10 * (3 * 10 + 10 * 3) and reduced["test_matthews_corr_coef"] > 0
+    assert Path("lightning_logs/version_5/note.txt").read_text() == "first try"
     chosen = load_study("study").chosen
     lda = load_run(f"study/{chosen.run[chosen.model == 'lda'].iloc[0]}")
     stored = lda.predictions()
@@ -66,7 +68,7 @@ def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")  # see `make figures`
-    brief_compare = "from kanbench.study import compare; compare.EFFORT = {1000: (2, 2, 4)}\n"
+    brief_compare = "from kanbench.compare import study as compare; compare.EFFORT = {1000: (2, 2, 4)}\n"
     for cell in notebook.cells:  # the long steps have tests of their own
         cell.source = cell.source.replace("find_formula(inspection)", "find_formula(inspection, effort=0.05)")
         cell.source = cell.source.replace('main(["compare",', brief_compare + 'main(["compare", "--workers=1",')

@@ -1,4 +1,4 @@
 # kanbench fit --config configs/gamma.yaml --config configs/baselines/catboost.yaml
 # Needs the rivals extra.
 baseline:
-  class_path: kanbench.training.rivals.CatBoost
+  class_path: kanbench.training.baselines.external.CatBoost

@@ -1,5 +1,5 @@
 # kanbench sweep configs/sweeps/poker_challenge.yaml
-# An attempt to overturn the KAN's lead on poker in tuned.yaml. Its rivals get settings picked by hand after that study,
+# An attempt to overturn the KAN's lead on poker in tuned.yaml. The others get settings picked by hand after that study,
 # and more training than it allowed. The KAN is that study's choice, unchanged.
 title: Can the KAN's lead on poker be overturned?
 configs: [recipes/strong.yaml]

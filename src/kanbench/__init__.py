@@ -15,3 +15,7 @@ class Diverged(UserError):
 
 def kernels_switched_on() -> bool:
     return os.environ.get(KERNELS_SWITCH, "1").lower() not in ("0", "false", "off", "no")
+
+
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"

@@ -20,7 +20,6 @@ from sklearn.utils.validation import (
 )
 
 from kanbench import UserError
-from kanbench.data.base import TableModule
 from kanbench.data.files.cells import Cells, cells_of
 from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.infer import features_of, read_column, trained_features
@@ -28,10 +27,9 @@ from kanbench.data.files.options import ReadOptions
 from kanbench.data.files.roles import Target
 from kanbench.data.table import Table, Task
 from kanbench.paths import CONFIGS
-from kanbench.training.config import parse
-from kanbench.training.in_memory import RECIPE_KEYS, fit_in_memory, one_at_a_time
+from kanbench.training.config import as_list
+from kanbench.training.run import InMemoryCLI
 from kanbench.training.saved import Predictor
-from kanbench.training.trainer import as_list
 
 RECIPE = CONFIGS / "recipes" / "bagged.yaml"
 _RECIPE = yaml.safe_load(RECIPE.read_bytes())
@@ -181,17 +179,16 @@ class _KANEstimator(BaseEstimator):
         task = "classification" if is_classifier(self) else "regression"
         table = _table(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
         table = _weighted(table, self._weights(target, sample_weight))
-        with one_at_a_time:
-            parts = parse({"data": TableModule}, RECIPE, self._options(seed, table)).build()
-        data = parts.data.with_table(table)
-        recipe = {key: parts.trainer[key] for key in RECIPE_KEYS}
-        own = self.trainer_options or {}
-        callbacks = _joined(as_list(recipe["callbacks"]), as_list(own.get("callbacks")))
-        fit_in_memory(parts.model, data, seed, **recipe | own | {"callbacks": callbacks})
-        self.predictor_ = Predictor(data.prepared.schema, data.prepared.encoder, parts.model.predicting_part())
+        cli = InMemoryCLI(RECIPE, self._options(seed, table))
+        cli.datamodule = cli.datamodule.with_table(table)
+        options = self.trainer_options or {}
+        callbacks = _joined(as_list(cli.config_init.trainer.callbacks), as_list(options.get("callbacks")))
+        cli.train(seed, **options | {"callbacks": callbacks})
+        prepared = cli.datamodule.prepared
+        self.predictor_ = Predictor(prepared.schema, prepared.encoder, cli.model.predicting_part())
         return self
 
-    def _answers(self, X: Any) -> np.ndarray:
+    def _predictions(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "predictor_")
         cells = _cells(self._features(X, reset=False))
         return self.predictor_.predict(trained_features(cells, self.predictor_.schema, ReadOptions()))
@@ -255,10 +252,10 @@ class KANClassifier(ClassifierMixin, _KANEstimator):
         return codes
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._answers(X)
+        return self._predictions(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self._answers(X).argmax(1)
+        likeliest = self._predictions(X).argmax(1)
         return self.classes_[likeliest]
 
 
@@ -266,4 +263,4 @@ class KANRegressor(RegressorMixin, _KANEstimator):
     __doc__ = f"A bag of Kolmogorov-Arnold networks for regression.\n\n    {_KANEstimator.__doc__}"
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._answers(X)[:, 0]
+        return self._predictions(X)[:, 0]

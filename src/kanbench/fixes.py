@@ -6,17 +6,15 @@ A release of that library may drop any of them, so each has a fallback that uses
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional as F
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _or_else(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
+def _or_else[Function: Callable[..., Any]](fallback: Callable[..., Any]) -> Callable[[Function], Function]:
     """Call `fallback` instead, where a private name has gone or takes other arguments."""
 
     def decorate(function: Function) -> Any:
@@ -24,7 +22,7 @@ def _or_else(fallback: Callable[..., Any]) -> Callable[[Function], Function]:
         def guarded(*args: Any) -> Any:
             try:
                 return function(*args)
-            except (AttributeError, ImportError, TypeError):
+            except AttributeError, ImportError, TypeError:
                 return fallback(*args)
 
         return guarded
@@ -59,6 +57,12 @@ def has_hooks(layer: nn.Module) -> bool:
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """On AMD CPUs with AVX-512, oneDNN's matrix product is much faster than that of MKL, which `F.linear` calls."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def ignoring_stored_hyper_parameters[Kind: type](cli: Kind) -> Kind:
+    """Decorates a LightningCLI, which would let a checkpoint override the command line, and import what it names."""
+    cli._parse_ckpt_path = lambda self: None  # type: ignore[attr-defined]
+    return cli
 
 
 # Two features that have no public route. Without these, a run lacks its FLOP count or its stored trees, and says so.

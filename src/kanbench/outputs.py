@@ -31,7 +31,7 @@ def _receipt_path(path: Path) -> Path:
 def _receipt(path: Path) -> dict[str, Any] | None:
     try:
         return json.loads(_receipt_path(path).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

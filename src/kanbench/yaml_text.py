@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """Also quotes text such as 1e3, which PyYAML would read back as text, but a config's parser as a number."""
 
 

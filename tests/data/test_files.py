@@ -12,7 +12,7 @@ from kanbench import UserError
 from kanbench.data import limits
 from kanbench.data.files.infer import read_features, read_table
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.fitting import Encoding, fit_encoder
+from kanbench.data.table import Schema
 
 ROWS = [
     f"{n * 37 % 50 + 0.25},{['male', 'female', 'café'][n % 3]},{n * 7 % 11},{'yes' if n % 4 else 'no'}"
@@ -119,7 +119,7 @@ def test_an_ambiguous_mark_needs_the_option(read, cells):
 
 def test_missing_numbers_are_counted(read):
     table = read(with_column(["1.5", "", " ", "?", "NA", "N/A", "null", "#DIV/0!", "2", "3"]))
-    assert table.features.x.isna().sum() == 42 and "  x: number, 42 missing" in table.notes
+    assert table.features.x.isna().sum() == 42 and table.readings["x"] == "number, 42 missing"
 
 
 def test_stray_text_among_numbers_is_located(read):
@@ -173,7 +173,7 @@ def test_ambiguous_dates_need_the_option(read):
 )
 def test_useless_columns_are_listed(read, cells, why):
     table = read(with_column(cells))
-    assert list(table.features) == ["k"] and f"  x: left out, {why}" in table.notes
+    assert list(table.features) == ["k"] and table.left_out == {"x": why}
 
 
 def test_rows_without_a_target_are_counted(read):
@@ -260,7 +260,7 @@ def test_a_vast_sparse_sheet_is_refused(read):
 def read_new(read, save):
     def run(training, content):
         table = read(training)
-        schema = fit_encoder(table, np.arange(len(table.target)), Encoding())[0]
+        schema = Schema.fit(table, np.arange(len(table.target)), 100)
         return schema, *schema.arrays(read_features(save(content), schema, ReadOptions())[0])
 
     return run

@@ -16,7 +16,7 @@ from kanbench.data.files.cells import Cells, read_cells
 from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.infer import read_features, read_table
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.fitting import Encoding, fit_encoder
+from kanbench.data.table import Schema
 from kanbench.data.user import File
 from kanbench.estimators import KANRegressor
 
@@ -49,7 +49,7 @@ def test_another_unit_is_an_error_in_training_and_in_prediction(read, path):
     weights = [f"{abs(n):.2f} kg" for n in X]
     with pytest.raises(UserError, match="row 4: '500 g' is not a number in kg"):
         read({"v": [*weights[:3], "500 g", *weights[4:]]})
-    schema = fit_encoder(read({"v": weights}), np.arange(ROWS), Encoding())[0]
+    schema = Schema.fit(read({"v": weights}), np.arange(ROWS), 100)
     path.write_text("x,v\n1,3 KG\n1,4\n")
     assert read_features(path, schema, ReadOptions())[0].v.tolist() == [3, 4]
     path.write_text("x,v\n1,3 lb\n")

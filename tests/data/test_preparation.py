@@ -12,9 +12,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from kanbench.data.base import TableModule
 from kanbench.data.batches import Batches
-from kanbench.data.fitting import quantile_map
+from kanbench.data.scaling import quantile_map
 from kanbench.data.table import Table
-from kanbench.data.target_means import value_lookup
+from kanbench.data.target_means import mean_target_map
 
 
 def module(frame, **options):
@@ -112,8 +112,8 @@ def test_only_erratic_values_get_a_lookup():
         generator.normal(size=50),
         generator.normal(size=5000),
     )
-    assert value_lookup(column, np.sin(column / 8) + noise) is None
-    assert np.corrcoef(value_lookup(column, effects[column] + noise)[1][:50], effects)[0, 1] > 0.98
+    assert mean_target_map(column, np.sin(column / 8) + noise) is None
+    assert np.corrcoef(mean_target_map(column, effects[column] + noise)[1][:50], effects)[0, 1] > 0.98
 
 
 def test_many_categories_cost_few_inputs():
@@ -121,13 +121,13 @@ def test_many_categories_cost_few_inputs():
     assert module(frame).prepared.encoder.width == 100
 
 
-@given(st.integers(4, 200), st.integers(1, 50), st.integers(1, 4), st.sampled_from([None, 3]))
+@given(st.integers(4, 200), st.integers(1, 50), st.integers(1, 4), st.integers(0, 9))
 def test_processes_get_disjoint_rows_and_equal_steps(rows, size, world, seed):
     ids = torch.arange(rows)
     shares = [list(Batches((ids, ids), size, seed, rank=rank, world=world)) for rank in range(world)]
     seen = torch.cat([inputs for share in shares for inputs, _ in share]).tolist()
     assert len({len(share) for share in shares}) == 1
-    assert len(seen) == len(set(seen)) == (rows if seed is None else rows - rows % world)
+    assert len(seen) == len(set(seen)) == rows - rows % world
 
 
 @pytest.mark.parametrize("scaling", ["standard", "quantile"])

@@ -12,7 +12,7 @@ from kanbench.explain.inspection import Inspection
 from kanbench.explain.interactions import interactions, joint_effect
 from kanbench.explain.page import explain
 from kanbench.explain.refit import prune_run
-from kanbench.reporting.results import number
+from kanbench.scores import number
 from kanbench.training.saved import load_run
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from kanbench.nn import KAN, MLP, RBFKAN, GatedKAN, GatedMLP, KANLinear, Widths, fast
-from kanbench.nn.bags import Bag, StackedBag, bag_of
 from kanbench.nn.fast import spline
 from kanbench.nn.gated import Outputs, Products
+from kanbench.training.bags.networks import Bag, StackedBag, bag_of
 from kanbench.training.muon import Muon, orthogonalised
 
 
@@ -25,7 +25,7 @@ def test_a_stack_has_its_members_outputs_and_gradients(kind, size, rows, inputs,
     with fast.using_definitions():
         expected = torch.cat([member(own) for member, own in zip(members, x)])
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
-    (found.square().sum() + expected.square().sum()).backward()
+    (found.square().sum() / size + expected.square().sum()).backward()  # a bag expects a mean over its members
     for stacked, *own in zip(bag.parameters(), *(member.parameters() for member in members)):
         torch.testing.assert_close(stacked.grad, torch.stack([weight.grad for weight in own]), atol=1e-4, rtol=1e-3)
     torch.testing.assert_close(bag.member(size - 1)(x[-1]), expected[-rows:], atol=1e-5, rtol=1e-4)
@@ -115,7 +115,8 @@ def test_muon_moves_each_member_as_it_would_alone_and_narrow_layers_as_adamw_doe
     for _ in range(3):
         for optimizer in optimizers:
             optimizer.zero_grad()
-        sum((y - 1).square().sum() for y in (bag(x), members[0](x[0]), members[1](x[1]))).backward()
+        sum((y - 1).square().sum() for y in (members[0](x[0]), members[1](x[1]))).backward()
+        ((bag(x) - 1).square().sum() / 2).backward()
         twin.grad = gate.grad.clone()
         for optimizer in optimizers:
             optimizer.step()

@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -52,7 +50,7 @@ def test_the_papers_options():
     rate=st.sampled_from([0, 0.5]),
     order=st.sampled_from([1, 1, 2]),
 )
-def test_one_hidden_layer_in_one_kernel_agrees_with_torch(widths, rows, rate, order):
+def test_dropout_in_a_network_agrees_with_torch(widths, rows, rate, order):
     torch.manual_seed(0)
     network, x = MLP(widths, rate), 3 * torch.randn(rows, widths[0])
     first, last = network.layers
@@ -60,14 +58,14 @@ def test_one_hidden_layer_in_one_kernel_agrees_with_torch(widths, rows, rate, or
     kept = fast.silu_dropout(torch.ones(rows, widths[1]), rate) != 0
     expected = F.linear(F.silu(F.linear(x, first.weight, first.bias)) * kept / (1 - rate), last.weight, last.bias)
     torch.manual_seed(1)
-    with patch.object(fast.threads, "WORK_PER_THREAD", 1):
-        found = []
-        for y in (network(x), expected):
-            loss = y.square().mean()
-            if order == 2:
-                loss = torch.autograd.grad(loss, first.weight, create_graph=True)[0].square().mean()
-            found.append((y, *torch.autograd.grad(loss, list(network.parameters()))))
-    assert "HiddenLayer" in found[0][0].grad_fn.name()
+    found = []
+    fast.paths_taken.clear()
+    for y in (network(x), expected):
+        loss = y.square().mean()
+        if order == 2:
+            loss = torch.autograd.grad(loss, first.weight, create_graph=True)[0].square().mean()
+        found.append((y, *torch.autograd.grad(loss, list(network.parameters()))))
+    assert fast.paths_taken == {fast.KERNEL}
     assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
@@ -76,7 +74,7 @@ def test_hooks_fire_and_a_wrong_shape_is_refused():
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         network(torch.randn(2, 3))
     network(torch.randn(2, 4))  # which lets the kernel in
-    with pytest.raises(ValueError, match="does not fit"):
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         network(torch.randn(2, 3))
     network.layers[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
     network(torch.randn(2, 4))

@@ -12,9 +12,9 @@ from scipy import stats
 
 from kanbench.reporting import statistics
 from kanbench.reporting.report import write_report
-from kanbench.reporting.results import complete
 from kanbench.reporting.study import Study, load_study, write_csv
 from kanbench.reporting.verdict import verdict
+from kanbench.results import complete
 
 NASTY = "=1+1 <script>alert(1)</script> $a_b$ & \\input{x}"
 

@@ -13,11 +13,12 @@ from kanbench import UserError
 from kanbench.reporting import figures, leaderboard, statistics, tables
 from kanbench.reporting.blending import greedy_weights
 from kanbench.reporting.joining import open_studies
-from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.report import write_report
-from kanbench.reporting.results import complete
 from kanbench.reporting.study import load_study, write_csv
 from kanbench.reporting.verdict import verdict
+from kanbench.results import complete
+from kanbench.scores import SCORES
+from kanbench.training.metrics import score
 
 
 @pytest.fixture
@@ -137,7 +138,7 @@ def test_a_blend_finds_members_whose_errors_cancel():
     generator = np.random.default_rng(0)
     target, noise = generator.normal(size=(2, 500))
     members = [target + 9, target + noise, target - 3 * noise]
-    assert greedy_weights([member[:, None] for member in members], target, METRICS["rmse"]) == {1: 0.75, 2: 0.25}
+    assert greedy_weights([member[:, None] for member in members], target, SCORES["rmse"], score) == {1: 0.75, 2: 0.25}
 
 
 def test_elo_is_the_bradley_terry_fit():

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from kanbench.reporting.decision import best_threshold
-from kanbench.reporting.results import number
-from kanbench.study import compare
+from kanbench.compare import study as compare
+from kanbench.compare.thresholds import best_threshold
+from kanbench.scores import number
 from kanbench.training.saved import load_run
 
 RANDOM = np.random.default_rng

@@ -13,8 +13,8 @@ from tensorboard.plugins.hparams import metadata
 
 from kanbench import UserError
 from kanbench.paths import CONFIGS
-from kanbench.reporting.predictions import read_predictions
 from kanbench.reporting.study import load_study
+from kanbench.results import read_predictions
 from kanbench.study.plan import plan_dataset
 from kanbench.study.spec import read_sweep
 from kanbench.study.trials import draw
@@ -135,11 +135,12 @@ def test_a_users_metric_chooses_and_blends(sweep, own_code, cli, capsys):
     own_code(
         "contrary",
         """
-        from kanbench.reporting.metrics import METRICS, Metric
+        from kanbench.reporting.metrics import Metric
+        from kanbench.training.metrics import score
         class Contrary(Metric):
             name, higher_is_better = "contrary", True
             def compute(self, answers, target):
-                return METRICS["log_loss"].compute(answers, target)
+                return score(answers, target)["log_loss"]
         """,
     )
     study = sweep(metric="contrary", set=SMALL["set"] | {"metrics": ["contrary.Contrary"]})

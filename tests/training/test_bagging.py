@@ -16,10 +16,11 @@ from sklearn.preprocessing import TargetEncoder
 from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.data.table import Table
+from kanbench.explain.inspection import Inspection
 from kanbench.nn import GatedKAN
 from kanbench.training.callbacks import KeepBest, MovingAverage
-from kanbench.training.in_memory import fit_in_memory
 from kanbench.training.module import TabularModule
+from kanbench.training.run import InMemoryCLI
 from kanbench.training.saved import load_run
 
 ENCODED = {"scaling": "both", "target_means": "cross_fitted", "target_encoding": True, "category_counts": True}
@@ -35,6 +36,12 @@ def shops(rows=900, levels=40, seed=0):
 
 def table_of(frame, task="regression"):
     return Table.build(frame.drop(columns="y"), frame.y, task)
+
+
+def fit_in_memory(module, data, seed, **options):
+    cli = InMemoryCLI()
+    cli.model, cli.datamodule = module, data
+    cli.train(seed, **options)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +76,7 @@ def test_no_input_of_a_member_depends_on_the_targets_that_it_holds_out():
     before = TableModule(members=4, **ENCODED).with_table(table_of(frame)).prepared
     frame.loc[np.r_[before.members[1].val, before.split.test], "y"] *= -5
     after = TableModule(members=4, **ENCODED).with_table(table_of(frame)).prepared
-    assert (before.encoder.owner == 1).sum() == 2
+    assert sum(len(block.columns) for block in before.encoder.blocks if block.uses_target) == 4 * 2
     for part in ("train", "val", "test"):
         assert before.member(1).tensors[part][0].equal(after.member(1).tensors[part][0])
         assert not before.member(0).tensors[part][0].equal(after.member(0).tensors[part][0])
@@ -143,7 +150,7 @@ def test_a_bag_predicts_scores_and_exports_like_any_model(bagged, cli, own_code,
     assert run.result["test_r2" if task == "regression" else "test_auroc"] > 0.7
     np.testing.assert_allclose(run.predictor.predict(features.iloc[test.rows]), test.answers, atol=1e-3)
     for number, member in enumerate(data.prepared.members):
-        alone = run.predictor.member(number).predict(features.iloc[member.val])
+        alone = Inspection(run).member(number).predict(features.iloc[member.val])
         np.testing.assert_allclose(alone, val.answers[np.searchsorted(val.rows, member.val)], atol=1e-3)
     args = ("validate", "-c", run.folder / "config.yaml", "--ckpt_path", run.folder / "checkpoints/final.ckpt")
     label = "RMSE" if task == "regression" else "AUROC"

@@ -13,7 +13,7 @@ from kanbench.data.base import TableModule
 from kanbench.data.table import Table
 from kanbench.nn import fast
 from kanbench.training.baselines import Boosting, Linear, Trivial
-from kanbench.training.rivals import CatBoost, LightGBM
+from kanbench.training.baselines.external import CatBoost, LightGBM
 from kanbench.training.saved import Predictor, load_run
 
 
@@ -93,7 +93,7 @@ def test_without_scikit_learns_private_names_boosting_is_still_scored():
 
 def test_any_estimator_is_scored_with_no_code(fit):
     options = {"classifier": "sklearn.ensemble.ExtraTreesClassifier", "options": {"n_estimators": 7}}
-    baseline = json.dumps({"class_path": "kanbench.training.rivals.Estimator", "init_args": options})
+    baseline = json.dumps({"class_path": "kanbench.training.baselines.external.Estimator", "init_args": options})
     run = load_run(
         fit("-c", "breast_cancer", "--baseline", baseline, "--baseline.options.max_depth=2", "--seed_everything=3")
     )
@@ -102,7 +102,7 @@ def test_any_estimator_is_scored_with_no_code(fit):
         ensemble.ExtraTreesClassifier(7, max_depth=2, random_state=3).fit(*tensors["train"]).score(*tensors["test"])
     )
     assert (run.result["model"], run.result["test_accuracy"]) == ("extratreesclassifier", expected)
-    with pytest.raises(SystemExit, match="rivals.Estimator"):
+    with pytest.raises(SystemExit, match="external.Estimator"):
         fit("-c", "breast_cancer", "--baseline", "sklearn.ensemble.ExtraTreesClassifier")
 
 

@@ -9,9 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from kanbench.data.datasets import Gamma
 from kanbench.paths import CONFIGS
-from kanbench.reporting import metrics
-from kanbench.reporting.results import KEYS
-from kanbench.training import run
+from kanbench.results import KEYS
+from kanbench.training import metrics, run
 from kanbench.training.saved import load_run
 
 
@@ -32,7 +31,7 @@ def test_a_run_leaves_its_files(gamma_run):
         assert "hyper_parameters" not in torch.load(path, weights_only=True)  # LightningCLI would import from them
     assert (found["compute_path"], found["plain_because"]) == ("kernel", None)
     events = EventAccumulator(str(gamma_run)).Reload()
-    assert len(events.Scalars("train_loss")) == 10 and "confusion_matrix" in events.Tags()["images"]
+    assert len(events.Scalars("train_loss")) == 10 and "confusion_matrix/text_summary" in events.Tags()["tensors"]
     assert events.Scalars("final/test_accuracy")[0].value == pytest.approx(found["test_accuracy"])
     assert events.PluginTagToContent("hparams")
 

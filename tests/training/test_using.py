@@ -10,9 +10,9 @@ import yaml
 
 from kanbench.data.files.infer import read_features
 from kanbench.data.files.options import ReadOptions
-from kanbench.reporting.results import FORMAT_VERSION
 from kanbench.training import predict
 from kanbench.training.saved import load_run
+from kanbench.upgrades import FORMAT_VERSION
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""One function for each subcommand. Imports are local, so that `--help` and `report` never load torch."""
+"""One function for each subcommand. Imports are local, so that each loads only what it needs."""
 
 import shlex
 import sys
@@ -16,22 +16,19 @@ from kanbench.reporting.files import JOB as REPORT_JOB
 def lightning(command: str, args: list[str]) -> None:
     from kanbench.training.cli import KanbenchCLI
 
-    cli = KanbenchCLI(command, args)
-    cli.execute()
-    if summary := cli.summary():
-        print(summary)
+    KanbenchCLI(args=[command, *args])
 
 
 def _read_options(options: Namespace) -> dict[str, Any]:
     return {field.name: getattr(options, field.name, None) for field in fields(ReadOptions)}
 
 
-def _publish(study: Any, folder: Path, job: str = REPORT_JOB) -> int:
+def _publish(study: Any, folder: Path, job: str = REPORT_JOB, findings: Any = None) -> int:
     """Write the report, print its verdict, and return the number of failed runs."""
-    from kanbench.reporting.report import write_report
+    from kanbench.compare.page import write_page
     from kanbench.reporting.verdict import ranking_text, verdict
 
-    page = write_report(study, folder, job)
+    page = write_page(study, findings, folder, job)
     if len(study.datasets) == 1:
         print(ranking_text(study, study.datasets[0]))
     print(*verdict(study), f"Report: {page}", sep="\n")
@@ -42,14 +39,8 @@ def _report_on_sweep(folder: Path) -> int:
     from kanbench.reporting.blending import with_blends
     from kanbench.reporting.study import load_study
 
-    study = load_study(folder)
-    own = []
-    if study.is_tuned and study.own_metrics:  # this command's own config has just named them
-        from kanbench.training.config import parse_section
-
-        specs = [{key: spec[key] for key in spec if key != "higher_is_better"} for spec in study.own_metrics.values()]
-        own = parse_section("metrics", {"metrics": specs}).build().metrics
-    return _publish(with_blends(study, folder, own), folder)
+    # This command's own config has just named the study's metrics.
+    return _publish(with_blends(load_study(folder), folder, is_trusted=True), folder)
 
 
 def _exit_if_failed(failures: int) -> None:
@@ -58,15 +49,21 @@ def _exit_if_failed(failures: int) -> None:
 
 
 def report(options: Namespace) -> None:
+    from kanbench.compare.findings import Findings
     from kanbench.reporting.joining import open_studies
+    from kanbench.reporting.manifest import read_about
 
     folders = options.folders
     study = open_studies(folders, options.metric, options.reference)
+    # By another metric, `compare` might have handed over another model.
+    is_as_compared = len(folders) == 1 and study.metric == read_about(folders[0]).get("metric")
+    findings = Findings.read(folders[0]) if is_as_compared else None
     if len(folders) == 1 and (options.out is None or options.out.resolve() == folders[0].resolve()):
-        _publish(study, folders[0])
+        _publish(study, folders[0], findings=findings)
         return
     out = options.out or Path("lightning_logs", "_and_".join(folder.resolve().name for folder in folders))
-    _publish(study, out, f"the report on {' and '.join(outputs.seen_from(out, folder) for folder in folders)}")
+    job = f"the report on {' and '.join(outputs.seen_from(out, folder) for folder in folders)}"
+    _publish(study, out, job, findings)
 
 
 def sweep(options: Namespace) -> None:
@@ -85,25 +82,25 @@ def sweep(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> None:
-    from kanbench.data.files.survey import describe
+    from kanbench.compare.survey import describe, summary
 
     reading = _read_options(options)
     selection = {"drop": options.drop or [], "group_by": options.group_by, "order_by": options.order_by}
     table = describe(options.file, options.target, ReadOptions(**reading), **selection)
-    print(*table.notes, sep="\n", end="\n\n", flush=True)
+    print(*summary(table), sep="\n", end="\n\n", flush=True)
     if options.dry_run:
         return
-    from kanbench.reporting.advice import answer
-    from kanbench.reporting.report import write_report
+    from kanbench.compare.advice import answer
+    from kanbench.compare.page import write_page
+    from kanbench.compare.study import compare_spec, default_folder, run_comparison
     from kanbench.reporting.verdict import ranking_text
-    from kanbench.study.compare import compare_spec, default_folder, run_comparison
 
     out = options.out or default_folder(options.file, table)
     spec = compare_spec(options.file, table, reading | selection, out, options.metric)
-    study = run_comparison(spec, table, out, options.workers, options.threshold)
-    page = write_report(study, out)
-    if study.findings:
-        print(ranking_text(study, study.datasets[0]), *answer(study, study.findings), sep="\n")
+    study, findings = run_comparison(spec, table, out, options.workers, options.threshold)
+    page = write_page(study, findings, out)
+    if findings:
+        print(ranking_text(study, study.datasets[0]), *answer(study, findings), sep="\n")
         print(f"To use it: kanbench predict {shlex.quote(str(out / 'best'))} NEW_ROWS --out predictions.csv")
     print(f"Report: {page}")
     _exit_if_failed(len(study.failures))

@@ -1,9 +1,8 @@
-"""The DataModule that does the work for every data set."""
+"""The DataModule behind every data set: source -> table -> split -> encoder -> batches."""
 
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,21 +10,23 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch import LightningDataModule
-from torch import Tensor
+from torch import Tensor, nn
 
-from kanbench import UserError
+from kanbench import UserError, upgrades
 from kanbench.data import limits, splits
-from kanbench.data.batches import BagBatches, Batches
-from kanbench.data.duplicates import Duplicates, duplicate_groups
-from kanbench.data.encoder import Encoder, Preprocessing
-from kanbench.data.fitting import Encoding, Scaling, fit_encoder
-from kanbench.data.prepared import Prepared, encode, training_positions
+from kanbench.data.batches import Batches, Prepared
+from kanbench.data.categories import CategoryCounts, TargetEncoding
+from kanbench.data.encoder import Block, Encoder, MissingIndicator, OneHot, Preprocessing, Standardize, Target
+from kanbench.data.scaling import Quantiles, RobustStandardize
+from kanbench.data.serialization import require_storable
 from kanbench.data.table import Schema, Table, Task
 from kanbench.data.target_means import TargetMeans
+from kanbench.data.trends import fit_trend
 from kanbench.data.weights import ClassWeight, row_weights
 
 EVALUATION_BATCH = 4096
 SMALLEST_BATCH = 16
+CHECKED_ROWS = 64
 
 
 @dataclass(kw_only=True, eq=False)
@@ -39,10 +40,9 @@ class TableModule(LightningDataModule):
         fold: Which part is the test set, from 0.
         split_seed: Shuffles the rows into folds.
         val_fraction: The share of the other rows that validates, rounded to one in a whole number.
+        legacy_split: Split as a run of format 1 or 2 did, faults included, in order to repeat it.
         members: Train a bag of this many. Each validates on its own fold, or on none if `val_fraction` is 0.
         group_by: A column whose equal values stay on one side. It is not a feature.
-        duplicates: What rows must agree in to stay on one side. `features_and_target` biases the scores of tables
-            whose rows repeat by chance. It is for repeating runs of formats 1 and 2.
         order_by: A column of dates or numbers. Models then train on the past and are tested on what follows.
         weight_by: A column that gives each row its weight in training. It is not a feature.
         class_weight: `balanced`, or weights in training by class name.
@@ -55,6 +55,8 @@ class TableModule(LightningDataModule):
         category_counts: Add how common each category is, for such a column.
         extrapolate: Beyond a number's training range, continue any clear trend of a regression's target.
         max_categories: One-hot inputs for each column, given to its most frequent values.
+        transforms: Torch modules, applied in order to the encoded inputs. One that has `fit(inputs, target)` is
+            first fitted on the training rows.
         batch_size: Rows in a training batch.
         min_batches: Shrink the batches, to no fewer than 16 rows, until an epoch has this many.
     """
@@ -63,27 +65,29 @@ class TableModule(LightningDataModule):
     label: ClassVar[str]  # the target column
     objective: ClassVar[Task] = "classification"
     has_own_folds: ClassVar[bool] = False  # whose number is known only once the table is loaded
+    trained: ClassVar[Preprocessing | None] = None  # set by `with_preprocessing`
 
     split: Literal["folds", "rows", "none"] = "folds"
     folds: int = 5
     fold: int = 0
     split_seed: int = 0
     val_fraction: float = 0.125
+    legacy_split: bool = False
     members: int = 1
     group_by: str | None = None
-    duplicates: Duplicates = "features"
     order_by: str | None = None
     weight_by: str | None = None
     class_weight: ClassWeight | None = None
     drop: list[str] | None = None
     drop_incomplete: bool = False
-    scaling: Scaling = "standard"
+    scaling: Literal["standard", "quantile", "both"] = "standard"
     scale_only: list[str] | None = None
-    target_means: TargetMeans = "none"
+    target_means: Literal["none", "cross_fitted", "in_sample"] = "none"
     target_encoding: bool = False
     category_counts: bool = False
     extrapolate: bool = False
     max_categories: int = limits.KEPT_CATEGORIES
+    transforms: list[nn.Module] | None = None
     batch_size: int = 512
     min_batches: int = 1
 
@@ -107,51 +111,53 @@ class TableModule(LightningDataModule):
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise UserError(f"{broken[0]}.")
 
-    def read(self) -> pd.DataFrame:
-        """The features and the target. Numeric columns are numbers, and all others categories."""
-        raise NotImplementedError
-
-    def load(self) -> Table:
-        return self.table_of(self.usable_rows(self.read(), self.label), self.label, self.objective)
-
-    def usable_rows(self, frame: pd.DataFrame, target: str) -> pd.DataFrame:
-        for name in (target, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
-            if name is not None and name not in frame:
-                raise UserError(f"{self.dataset} has no column {name!r}.")
-        return frame.dropna(subset=None if self.drop_incomplete else [target])
-
-    def table_of(self, frame: pd.DataFrame, target: str, task: Task) -> Table:
-        frame = frame.reset_index(drop=True)
-        not_features = (target, self.group_by, self.weight_by, *(self.drop or ()))
-        features = frame.drop(columns=[name for name in not_features if name])
-        table = Table.build(features, frame[target], task)
-        if self.group_by:
-            table.groups = pd.factorize(frame[self.group_by])[0]
-        if self.order_by:
-            table.times = pd.factorize(frame[self.order_by], sort=True)[0]
-        if self.weight_by:
-            table.weights = pd.to_numeric(frame[self.weight_by], errors="coerce").to_numpy(float)
-        return table
+    # Source -> table
 
     @property
     def dataset(self) -> str:
         """The name in results."""
         return self.name
 
+    def read(self) -> pd.DataFrame:
+        """The features and the target. Numeric columns are numbers, and all others categories."""
+        raise NotImplementedError
+
+    def load(self) -> Table:
+        return self.table_of(self.read(), self.label, self.objective)
+
     @cached_property
     def table(self) -> Table:
         return self.load()
 
-    def with_table(self, table: Table) -> Self:
-        """A copy that takes this table, which is already in memory, in place of loading its own."""
-        other = copy.copy(self)
-        vars(other).pop("prepared", None)
-        other.table = table
-        return other
+    def table_of(self, frame: pd.DataFrame, target: str, task: Task, test_folds: np.ndarray | None = None) -> Table:
+        if isinstance(target, (list, tuple)):
+            raise UserError(f"{self.dataset} has several targets, {list(target)}, and a model can predict only one.")
+        for name in (target, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
+            if name is not None and name not in frame:
+                raise UserError(f"{self.dataset} has no column {name!r}.")
+        frame = frame.reset_index(drop=True).dropna(subset=None if self.drop_incomplete else [target])
+        not_features = (target, self.group_by, self.weight_by, *(self.drop or ()))
+        table = Table.build(frame.drop(columns=[name for name in not_features if name]), frame[target], task)
+        if self.group_by:
+            table.groups = pd.factorize(frame[self.group_by])[0]
+        if self.order_by:
+            from kanbench.data.files.infer import as_times
+
+            times = frame[self.order_by]
+            table.times = pd.factorize(times if self.legacy_split else as_times(times), sort=True)[0]
+        if self.weight_by:
+            table.weights = pd.to_numeric(frame[self.weight_by], errors="coerce").to_numpy(float)
+        if test_folds is not None:
+            table.test_folds = test_folds[frame.index]
+        return table
+
+    # Table -> split
 
     def groups(self) -> np.ndarray:
         """Rows with the same number stay on one side of every split."""
-        return duplicate_groups(self.table, self.duplicates) if self.table.groups is None else self.table.groups
+        if self.table.groups is not None:
+            return self.table.groups
+        return upgrades.duplicate_groups(self.table) if self.legacy_split else splits.duplicate_groups(self.table)
 
     def split_rows(self) -> splits.Split:
         table = self.table
@@ -163,78 +169,96 @@ class TableModule(LightningDataModule):
             return splits.by_row(table, self.folds, self.val_fraction, self.split_seed)
         return splits.by_fold(table, self.groups(), self.folds, self.fold, self.val_fraction, self.split_seed)
 
-    def _members(self, rows: np.ndarray, validates: bool) -> list[splits.Member]:
-        table = self.table
-        if not validates:
-            return [splits.Member(rows, rows[:0])] * self.members
-        if table.times is not None:
-            return splits.bag_by_time(table.times, rows, self.members)
-        return splits.bag_by_fold(table, rows, self.groups(), self.members, self.split_seed)
+    # Split -> encoder -> tensors
 
-    @property
-    def _encoding(self) -> Encoding:
-        return Encoding(**{option.name: getattr(self, option.name) for option in fields(Encoding)})
-
-    def _encode(self, split: splits.Split, members: list[splits.Member], schema: Schema, encoder: Encoder) -> Prepared:
-        weights = row_weights(self.table, split.train, self.class_weight)
-        return encode(self.table, split, members, schema, encoder, self._encoding, weights, self.groups())
+    def make_blocks(self, schema: Schema) -> list[Block]:
+        """The encoder's blocks, in the order of their inputs. A subclass may add its own."""
+        if unknown := set(self.scale_only or ()) - set(schema.numbers):
+            raise UserError(f"scale_only names {sorted(unknown)}, which are not numeric columns.")
+        levels = [len(categories) for categories in schema.vocabulary.values()]
+        blocks: list[Block] = []
+        if self.scaling == "standard":
+            blocks.append(Standardize([self.scale_only is None or name in self.scale_only for name in schema.numbers]))
+        else:
+            blocks.append(Quantiles(skip_binary=self.scaling == "both"))
+        if self.target_means != "none":
+            blocks.append(TargetMeans())
+        if self.category_counts:
+            blocks.append(CategoryCounts(levels))
+        if self.target_encoding:
+            blocks.append(TargetEncoding(levels))
+        if self.scaling == "both":
+            blocks.append(RobustStandardize())
+        return [*blocks, MissingIndicator(), OneHot([min(count, self.max_categories) for count in levels])]
 
     @cached_property
     def prepared(self) -> Prepared:
-        split, members = self.split_rows(), []
         if self.members > 1:
-            rows = np.union1d(split.train, split.val)
-            members = self._members(rows, validates=len(split.val) > 0)
-            split = splits.Split(rows, np.concatenate([member.val for member in members]), split.test)
-        schema, encoder = fit_encoder(self.table, split.train, self._encoding, training_positions(split, members))
-        return self._encode(split, members, schema, encoder)
+            from kanbench.training.bags.data import prepare_bag
 
-    def preprocessing(self) -> Preprocessing:
-        """What a model that trains on this data must keep of it."""
-        prepared = self.prepared
-        rows = "".join(map(splits.fingerprint, prepared.training_rows))
-        identity = {"table": self.table.fingerprint, "training_rows": rows}
-        return Preprocessing(prepared.schema, prepared.encoder, identity, len(prepared.members))
+            return prepare_bag(self)
+        split = self.split_rows()
+        return self.encode(split, [split.train], self.training_target(split.train), Encoder)
 
-    def with_preprocessing(self, trained: Preprocessing) -> Self:
-        """A copy that is encoded as a trained model expects."""
-        self.preprocessing().require_same_rows(trained)
-        other = copy.copy(self)
-        other.prepared = self._encode(self.prepared.split, self.prepared.members, trained.schema, trained.encoder)
-        return other
+    def training_target(self, rows: np.ndarray) -> Target:
+        table = self.table
+        is_iid, in_sample = table.groups is None and table.times is None, self.target_means == "in_sample"
+        return Target(table.target[rows], len(table.classes or ()), self.groups()[rows], is_iid, in_sample)
 
-    def each_member(self) -> Iterator[Self]:
-        """For each member of a bag, a copy with its rows and inputs alone. Without a bag, this one."""
-        if not self.prepared.members:
-            yield self
-        for number in range(len(self.prepared.members)):
-            other = copy.copy(self)
-            other.prepared = self.prepared.member(number)
-            yield other
+    def encode(self, split: splits.Split, training_rows: list, target: Target, make_encoder: Any) -> Prepared:
+        """Fit an encoder to the training rows, unless a trained model has brought its own, and encode each part."""
+        table, train = self.table, split.train
+        if self.trained and self.trained.identity != self._identity(training_rows):  # it has seen other rows
+            raise UserError("the model was trained on another split of this table. Use its run's config.yaml.")
+        schema = self.trained.schema if self.trained else Schema.fit(table, train, self.max_categories)
+        numbers, codes = schema.arrays(table.features)
+        if self.trained:
+            encoder = self.trained.encoder
+        else:
+            encoder = make_encoder(self.make_blocks(schema), self.transforms or ())
+            encoder.fit(numbers[train], codes[train], target)
+            limits.check_inputs(encoder.width, len(numbers))
+            if self.extrapolate and schema.numbers and not table.classes:
+                # In a time order, the trend takes over where the first network's rows end.
+                rows = train if table.times is None else min(training_rows, key=len)
+                encoder.trend = fit_trend(encoder, numbers[rows], codes[rows], table.target[rows])
 
-    def _batches(self, part: str, size: int, **options: Any) -> Batches:
-        prepared = self.prepared
-        if self.trainer is not None:
-            options |= {"rank": self.trainer.global_rank, "world": self.trainer.world_size}
-        if part == "test":
-            return Batches(prepared.tensors[part], size, **options)
-        if not prepared.members:
-            return Batches(prepared.weighted(part), size, **options)
-        rows, inputs = prepared.positions(part), prepared.encoder.member_inputs
-        return BagBatches(prepared.weighted(part), size, rows=rows, inputs=inputs, **options)
+        offset = (torch.zeros(len(numbers), 1) + encoder.offset(torch.from_numpy(numbers))).double()[:, 0]
+        learned = torch.tensor(table.target) if table.classes else encoder.target(torch.tensor(table.target) - offset)
+        inputs = encoder.cross_fit(numbers[train], codes[train], target)
+        if not self.trained:
+            with torch.random.fork_rng(devices=[]):
+                encoder.fit_transforms(inputs, learned[train], target)
+            require_storable(encoder, numbers[:CHECKED_ROWS], codes[:CHECKED_ROWS])
+        with torch.no_grad():
+            tensors = {"train": (encoder.apply_transforms(inputs), learned[train])}
+        for part, rows in (("val", split.val), ("test", split.test)):
+            tensors[part] = encoder.encode(numbers[rows], codes[rows]), learned[rows]
+        weights = row_weights(table, train, self.class_weight)
+        return Prepared(split, schema, encoder, tensors, table.target, offset.numpy(), weights)
+
+    # Tensors -> batches
+
+    def setup(self, stage: str) -> None:
+        if not len(self.prepared.split.val) and self.trainer is not None:
+            self.trainer.limit_val_batches = 0
 
     def train_dataloader(self) -> Batches:
         """A batch is `(inputs, target)`, and then the rows' weights if there are any."""
         rows = max(map(len, self.prepared.training_rows))
         size = min(self.batch_size, max(SMALLEST_BATCH, math.ceil(rows / self.min_batches)))
-        overfitting = self.trainer is not None and self.trainer.overfit_batches > 0  # type: ignore[attr-defined]
-        return self._batches("train", size, seed=torch.initial_seed(), reshuffle=not overfitting)
+        batches = self.prepared.batches("train", size, seed=torch.initial_seed())
+        if self.trainer is not None:
+            batches.rank, batches.world = self.trainer.global_rank, self.trainer.world_size
+            batches.reshuffle = not self.trainer.overfit_batches  # type: ignore[attr-defined]
+        return batches
 
     def val_dataloader(self) -> Batches:
-        return self._batches("val", EVALUATION_BATCH // max(1, len(self.prepared.members)) or 1)
+        """Every process gets all the rows, so that scores do not depend on the number of processes."""
+        return self.prepared.batches("val", EVALUATION_BATCH)
 
     def test_dataloader(self) -> Batches:
-        return self._batches("test", EVALUATION_BATCH)
+        return self.prepared.batches("test", EVALUATION_BATCH)
 
     def predict_dataloader(self) -> Batches:
         return self.test_dataloader()
@@ -244,3 +268,37 @@ class TableModule(LightningDataModule):
         if type(batch) is tuple and all(type(part) is Tensor for part in batch):
             return tuple(part.to(device) for part in batch)
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    # Working with a trained model
+
+    def _identity(self, training_rows: list[np.ndarray]) -> dict[str, str]:
+        return {"table": self.table.fingerprint, "training_rows": "".join(map(splits.fingerprint, training_rows))}
+
+    def preprocessing(self) -> Preprocessing:
+        """What a model that trains on this data must keep of it."""
+        prepared = self.prepared
+        return Preprocessing(prepared.schema, prepared.encoder, self._identity(prepared.training_rows))
+
+    def with_table(self, table: Table) -> Self:
+        """A copy that takes this table, which is already in memory, in place of loading its own."""
+        other = copy.copy(self)
+        vars(other).pop("prepared", None)
+        other.table = table
+        return other
+
+    def with_preprocessing(self, trained: Preprocessing) -> Self:
+        """A copy that is encoded as a trained model expects."""
+        if self.table.fingerprint != trained.identity["table"]:
+            raise UserError("this is not the table that the model was trained on. Use `predict` for new rows.")
+        other = self.with_table(self.table)
+        other.trained = trained  # type: ignore[misc]
+        other.preprocessing()  # which refuses another split
+        return other
+
+    def require_encoded_for(self, trained: Preprocessing) -> None:
+        """Refuse, unless a trained model would get the same rows and inputs from this DataModule as it is."""
+        if self.prepared.encoder is trained.encoder:
+            return
+        ours, theirs = self.prepared.tensors["train"][0], self.with_preprocessing(trained).prepared.tensors["train"][0]
+        if ours.shape != theirs.shape or not ours.allclose(theirs, atol=1e-5):
+            raise UserError("the model was trained on inputs that were encoded otherwise. Use `load_run(...).data()`.")

@@ -1,22 +1,31 @@
-"""Batches as slices of in-memory tensors."""
+"""A table after splitting and encoding, and its batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from kanbench.data.encoder import Encoder
+from kanbench.data.splits import Split
+from kanbench.data.table import Schema
+from kanbench.results import Predictions
+
+Batch = Sequence[Tensor]  # inputs or outputs, the target, and the rows' weights if there are any
 
 
 @dataclass(eq=False)
 class Batches:
-    """One process's share of some tensors' rows. Every process gets the same number of batches.
+    """Slices of in-memory tensors, which is many times faster than a DataLoader over rows.
 
-    With a `seed`, rows are shuffled by the seed and the epoch alone, so a resumed run sees the same
-    order, and up to `world - 1` rows sit an epoch out. Without one, every row appears exactly once.
+    With a `seed`, rows are shuffled by the seed and the epoch alone, so a resumed run sees the same order. Each of
+    `world` processes then gets an equal share, and up to `world - 1` rows sit an epoch out.
     """
 
-    tensors: tuple[Tensor, ...]
+    tensors: Batch
     size: int
     seed: int | None = None
     reshuffle: bool = True  # False repeats the first epoch's order
@@ -27,68 +36,71 @@ class Batches:
     batch_sampler = None  # Lightning looks for it on anything that has a `sampler`
 
     @property
-    def sampler(self) -> "Batches":
+    def sampler(self) -> Batches:
         """Lightning announces the epoch to a loader's `sampler`."""
         return self
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch if self.reshuffle else 0
 
-    def _generator(self) -> torch.Generator:
+    def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(((self.seed or 0) * 1_000_003 + self.epoch) % 2**63)
 
     def __len__(self) -> int:
-        share = len(self.tensors[0]) / self.world
-        rows = math.ceil(share) if self.seed is None else math.floor(share)
-        return math.ceil(rows / self.size)
+        return math.ceil(len(self.tensors[0]) // self.world / self.size)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        if self.seed is None:
-            share = [tensor[self.rank :: self.world] for tensor in self.tensors]
-        else:
-            rows = len(self.tensors[0])
-            order = torch.randperm(rows, generator=self._generator())[self.rank : rows - rows % self.world : self.world]
-            share = [tensor.index_select(0, order) for tensor in self.tensors]
+    def __iter__(self) -> Iterator[Batch]:
+        tensors, rows = self.tensors, len(self.tensors[0])
+        if self.seed is not None:
+            order = torch.randperm(rows, generator=self.generator())[self.rank : rows - rows % self.world : self.world]
+            tensors = [tensor.index_select(0, order) for tensor in tensors]
         for start in range(0, len(self) * self.size, self.size):
-            yield tuple(tensor[start : start + self.size] for tensor in share)
+            yield tuple(tensor[start : start + self.size] for tensor in tensors)
 
 
-@dataclass(eq=False, kw_only=True)
-class BagBatches(Batches):
-    """Batches in which each member of a bag has rows of its own.
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    return tuple(torch.cat(parts) for parts in zip(*batches))
 
-    The inputs are `[members, rows, inputs]`, and in the other tensors the members' rows follow one another. A member
-    that runs out of rows starts again. Without a `seed`, every process gets all the rows.
-    """
 
-    rows: list[Tensor]  # each member's positions in the tensors
-    inputs: Tensor | None  # [members, inputs] where the members do not all take the same
+@dataclass
+class Prepared:
+    """A `part` is `train`, `val` or `test`."""
+
+    split: Split
+    schema: Schema
+    encoder: Encoder
+    tensors: dict[str, tuple[Tensor, Tensor]]  # each part's inputs, and its classes or standardised values
+    # For all of the table's rows:
+    target: np.ndarray
+    offset: np.ndarray  # the part of the target that the encoder's trend supplies
+    weights: Tensor | None
+
+    def rows(self, part: str) -> np.ndarray:
+        return getattr(self.split, part)
 
     @property
-    def _length(self) -> int:
-        longest = max(map(len, self.rows))
-        return longest if self.seed is None else math.ceil(longest / self.world)
+    def training_rows(self) -> list[np.ndarray]:
+        """For each network that trains on this data."""
+        return [self.split.train]
 
-    def __len__(self) -> int:
-        return math.ceil(self._length / self.size)
+    def weighted(self, part: str) -> Batch:
+        if self.weights is None or part == "test":
+            return self.tensors[part]
+        return *self.tensors[part], self.weights[self.rows(part)]
 
-    def _order(self) -> Tensor:
-        """`[members, rows]`. In training all batches are of one size, since a short one would be a noisy step."""
-        if self.seed is None:
-            return torch.stack([_cycled(own, self._length) for own in self.rows])
-        generator = self._generator()
-        length = len(self) * math.ceil(self._length / len(self)) * self.world
-        shuffled = [own[torch.randperm(len(own), generator=generator)] for own in self.rows]
-        return torch.stack([_cycled(own, length)[self.rank :: self.world] for own in shuffled])
+    def batches(self, part: str, size: int, **options: Any) -> Batches:
+        return Batches(self.weighted(part), size, **options)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        for rows in self._order().tensor_split(len(self), dim=1) if len(self) else ():
-            x, *others = (tensor.index_select(0, rows.flatten()) for tensor in self.tensors)
-            x = x.view(*rows.shape, -1)
-            if self.inputs is not None:
-                x = x.gather(2, self.inputs.unsqueeze(1).expand(-1, rows.shape[1], -1))
-            yield x, *others
+    def collate(self, part: str, outputs: Sequence[Batch]) -> list[Batch]:
+        """The outputs of an epoch's batches, joined for each network that trains on this data."""
+        return [concatenate(outputs)]
 
-
-def _cycled(rows: Tensor, length: int) -> Tensor:
-    return rows.repeat(math.ceil(length / len(rows)))[:length]
+    def predictions(self, part: str, outputs: Tensor, target: Tensor) -> Predictions:
+        """In the target's own units. Their rows are known only if the loader gave the whole part, in order."""
+        scaler, expected, rows = self.encoder.target, self.tensors[part][1], self.rows(part)
+        if target.equal(expected.to(target.dtype)):
+            offset = torch.from_numpy(self.offset[rows, None])
+            return Predictions(rows, self.target[rows], scaler.decode(outputs, offset).numpy())
+        if target.is_floating_point():
+            target = target.double().view(-1) * scaler.scale + scaler.mean
+        return Predictions(rows[:0], target.numpy(), scaler.decode(outputs).numpy())

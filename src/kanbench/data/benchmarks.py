@@ -36,12 +36,9 @@ class _Benchmark(TableModule):
 
     def load(self) -> Table:
         source = self.open()
-        frame = self.usable_rows(source.frame, source.target)
-        table = self.table_of(frame, source.target, source.task)
-        if source.test_folds is not None:
-            if table.groups is not None or table.times is not None or self.split != "folds":
-                raise UserError(f"{self.dataset} has official splits, so group_by, order_by and split do not apply.")
-            table.test_folds = source.test_folds[frame.index]
+        table = self.table_of(source.frame, source.target, source.task, source.test_folds)
+        if source.test_folds is not None and (self.group_by or self.order_by or self.split != "folds"):
+            raise UserError(f"{self.dataset} has official splits, so group_by, order_by and split do not apply.")
         return table
 
     def split_rows(self) -> splits.Split:

@@ -1,168 +1,241 @@
-"""The torch module that turns parsed rows into network inputs, in training and ever after."""
+"""The encoder: parsed rows to a network's inputs, and its outputs back to predictions. It is stored with the model.
 
-from collections.abc import Mapping
+    numbers, codes -> fill missing values -> each block's inputs, side by side -> transforms, in turn -> inputs
+
+It works in float64, where large offsets such as timestamps keep their detail. scikit-learn is imported only to fit,
+so that `predict` starts quickly.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from kanbench import UserError
 from kanbench.data.table import Schema
+from kanbench.nn.widths import Widths
 
-KNOTS = 256  # of a piecewise linear map
 CELLS_PER_CHUNK = 1_000_000
-FAR = 1e6  # standard deviations: nothing real lies beyond, and float32 sums stay finite
-STRAIGHT = 3  # standard deviations within which `tamed` keeps a number's shape
-SHARED = -1  # the owner of an input that is not fitted to the target
+MAX_DEVIATIONS = 1e6  # nothing real lies beyond, and float32 sums stay finite
+MAX_LOG_DEVIATIONS = 20  # further from zero, a logarithm is as good as straight, and float32 would lose the detail
 
 
-def tamed(z: Tensor) -> Tensor:
-    """A standardised number, halved to suit the splines' range, with logarithmic tails."""
-    within = z.clamp(-STRAIGHT, STRAIGHT)
-    return (within + z.sign() * (z - within).abs().clamp(max=FAR).log1p()) / 2
+class Columns(NamedTuple):
+    """Some rows of a table, as a block sees them."""
+
+    numbers: Tensor  # [rows, numbers] float64, with missing values filled
+    missing: Tensor  # [rows, numbers] where they were
+    codes: Tensor  # [rows, categories] positions in the vocabulary, or -1 for an unseen category
+
+    def take(self, rows: slice | np.ndarray) -> Columns:
+        return Columns(*(part[rows] for part in self))
+
+
+@dataclass
+class Target:
+    """The target of the training rows."""
+
+    values: np.ndarray  # indices of classes, or numbers
+    classes: int  # 0 for regression
+    groups: np.ndarray  # cross-fitting keeps the rows of a group together
+    is_iid: bool  # False if the table has groups or a time order
+    in_sample_means: bool  # whether `TargetMeans` skips its cross-fitting
+
+
+class Block(nn.Module):
+    """Makes some of the inputs. `forward` maps `Columns` to `[rows, len(self.columns)]`."""
+
+    reads: Literal["numbers", "codes"] = "numbers"
+    columns: Tensor  # for each of its inputs, the position of the column behind it
+    is_linear = False  # whether a linear weight serves its inputs as well as a spline
+    uses_target = False  # if so, it implements `cross_fit`, and each member of a bag fits a copy
+
+    def fit(self, x: Columns, target: Target) -> None:
+        """Set `columns`, and whatever `forward` needs, from the training rows."""
+        raise NotImplementedError
+
+    def cross_fit(self, x: Columns, target: Target) -> Tensor:
+        """The inputs of the training rows themselves, none of which may hold its own row's target."""
+        raise NotImplementedError
+
+
+class Standardize(Block):
+    """Each number less its mean, over its standard deviation. Those that are not `chosen` pass unchanged."""
+
+    def __init__(self, chosen: Sequence[bool]) -> None:
+        super().__init__()
+        self.chosen = list(chosen)
+
+    def fit(self, x: Columns, target: Target) -> None:
+        mean, scale = moments(x.numbers.numpy())
+        chosen = torch.tensor(self.chosen, dtype=torch.bool)
+        self.columns = nn.Buffer(torch.arange(len(chosen)))
+        self.mean = nn.Buffer(torch.where(chosen, mean, 0))
+        self.scale = nn.Buffer(torch.where(chosen, scale, 1))
+
+    def forward(self, x: Columns) -> Tensor:
+        return ((x.numbers - self.mean) / self.scale).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+class MissingIndicator(Block):
+    """A 0/1 input for each number that was sometimes missing in training."""
+
+    is_linear = True
+
+    def fit(self, x: Columns, target: Target) -> None:
+        self.columns = nn.Buffer(x.missing.any(0).nonzero()[:, 0])
+
+    def forward(self, x: Columns) -> Tensor:
+        return x.missing[:, self.columns]
+
+
+class OneHot(Block):
+    """A 0/1 input for each of the first `sizes[i]` codes of column i."""
+
+    reads = "codes"
+    is_linear = True
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.sizes = list(sizes)
+
+    def fit(self, x: Columns, target: Target) -> None:
+        self.columns = nn.Buffer(torch.tensor(np.repeat(np.arange(len(self.sizes)), self.sizes)))
+        self.codes = nn.Buffer(torch.tensor([code for size in self.sizes for code in range(size)]))
+
+    def forward(self, x: Columns) -> Tensor:
+        return x.codes[:, self.columns] == self.codes
+
+
+class TargetScaler(nn.Module):
+    """Standardises a regression's target, and turns any network's outputs into predictions."""
+
+    def fit(self, target: Target) -> None:
+        if target.classes:
+            counts = np.bincount(target.values, minlength=target.classes) + 1
+            mean, scale = torch.zeros(1).double(), torch.ones(1).double()
+            self.range = (-np.inf, np.inf)
+            self.class_shares = (counts / counts.sum()).tolist()
+        else:
+            mean, scale = moments(target.values[:, None])
+            self.range = (float(target.values.min()), float(target.values.max()))
+            self.class_shares = None
+        self.mean, self.scale = nn.Buffer(mean), nn.Buffer(scale)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / self.scale).float()
+
+    def decode(self, outputs: Tensor, offset: Tensor | float = 0.0) -> Tensor:
+        """Class probabilities or, from one output, values in the target's units."""
+        if outputs.shape[-1] > 1:
+            return outputs.double().softmax(-1)
+        return self.clip(outputs.double() * self.scale + self.mean + offset)
+
+    def clip(self, values: Tensor) -> Tensor:
+        """A target that was never negative in training is never predicted so."""
+        return values.clamp(min=0) if self.range[0] >= 0 else values
+
+    def positive_range(self) -> tuple[float, float] | None:
+        """See `Widths`."""
+        zero, highest = self(torch.tensor([0, self.range[1]], dtype=torch.float64)).tolist()
+        return (zero, highest) if self.range[0] >= 0 and -MAX_LOG_DEVIATIONS < zero < 0 else None
 
 
 class Encoder(nn.Module):
-    """Inputs are the scaled numbers, lookups by category, tamed numbers, flags for gaps, then one-hot categories.
+    """`[rows, numbers]` float64 and `[rows, categories]` int64 to `[rows, width]` float32."""
 
-    An input that is fitted to the target is there once for each member of a bag, and `owner` says whose it is.
-    It works in float64, where large offsets such as timestamps keep their detail.
-    """
+    blocks: Any  # an nn.ModuleList of `Block`s, which mypy cannot tell
+    transforms: Any
+    width: int
+    linear_inputs: int  # how many, at the end, need no spline
 
-    fill: Tensor  # [numbers] what replaces a missing value
-    ends: Tensor  # [2, numbers] the lowest and highest in training
-    slopes: Tensor  # [2, numbers] at which the target goes on beyond them, if any does
-    source: Tensor  # [scaled] the number behind each scaled input
-    knots: Tensor  # [scaled, points] and
-    levels: Tensor  # [scaled, points]: a piecewise linear map, if points > 0
-    mean: Tensor  # [numbers]
-    scale: Tensor  # [numbers]
-    lookup_column: Tensor  # [lookups] each one's column, and
-    lookup_start: Tensor  # [lookups] where in
-    lookup_values: Tensor  # it has the value for code 0. That for an unknown category comes just before.
-    straight: Tensor  # [tamed] which numbers also go in with their own shape
-    flagged: Tensor  # [flags] which numbers get a flag
-    hot_column: Tensor  # [one-hot inputs] each one's column and
-    hot_code: Tensor  # [one-hot inputs] its code
-    owner: Tensor  # [width] a member's number, or SHARED
-    target_mean: Tensor
-    target_scale: Tensor
-    target_range: Tensor  # the lowest and highest in training, for values
-    class_shares: Tensor  # in training, for classes
-
-    def __init__(self, state: Mapping[str, Tensor]) -> None:
+    def __init__(self, blocks: Sequence[Block], transforms: Sequence[nn.Module] = ()) -> None:
         super().__init__()
-        state = _from_format_1(state)
-        for name in Encoder.__annotations__:
-            self.register_buffer(name, state[name].cpu())
+        self.blocks = nn.ModuleList(blocks)
+        self.transforms = nn.ModuleList(copy.deepcopy(transforms))
+        self.target = TargetScaler()
+        self.trend: Any = None  # see trends.py
+        self.eval()
 
-    @property
-    def width(self) -> int:
-        return len(self.owner)
+    def fit(self, numbers: np.ndarray, codes: np.ndarray, target: Target) -> None:
+        """Fit the blocks. `fit_transforms` follows, on the inputs that they give."""
+        self.fill = nn.Buffer(torch.tensor(pd.DataFrame(numbers).median().fillna(0).to_numpy(float)))
+        x = self.columns(torch.from_numpy(numbers), torch.from_numpy(codes))
+        self.range = nn.Buffer(torch.stack([x.numbers.amin(0), x.numbers.amax(0)]))
+        self.target.fit(target)
+        for block in self.blocks:
+            block.fit(x, target)
+        self.keep_blocks([block for block in self.blocks if len(block.columns)])
 
-    @property
-    def linear_inputs(self) -> int:
-        """How many, at the end, need no curve."""
-        return len(self.straight) + len(self.flagged) + len(self.hot_code)
+    def keep_blocks(self, blocks: Sequence[Block]) -> None:
+        self.blocks = nn.ModuleList(blocks)
+        self.width = self.linear_inputs = 0
+        for block in blocks:
+            self.width += len(block.columns)
+            self.linear_inputs = self.linear_inputs + len(block.columns) if block.is_linear else 0
 
-    @property
-    def member_inputs(self) -> Tensor | None:
-        """`[members, inputs]`: those that each member of a bag takes. None where all take them all."""
-        members = range(int(self.owner.max()) + 1)
-        if len(members) < 2:
-            return None
-        return torch.stack([((self.owner == SHARED) | (self.owner == member)).nonzero()[:, 0] for member in members])
+    def fit_transforms(self, inputs: Tensor, scaled_target: Tensor, target: Target) -> None:
+        transformed = fit_in_turn(self.transforms, inputs, scaled_target)
+        self.width = transformed.shape[1]
+        self.linear_inputs = unchanged_at_end(inputs, transformed, self.linear_inputs)
 
-    def input_features(self, schema: Schema) -> np.ndarray:
-        """The name of the feature behind each input."""
-        numbers, categories = np.array(schema.numbers, object), np.array(list(schema.vocabulary), object)
-        parts = (self.source, self.lookup_column, self.straight, self.flagged, self.hot_column)
-        names = (numbers, categories, numbers, numbers, categories)
-        return np.concatenate([name[part.numpy()] for name, part in zip(names, parts)])
+    def columns(self, numbers: Tensor, codes: Tensor) -> Columns:
+        if not len(self.fill):  # ONNX then needs no `numbers`
+            return Columns(numbers, numbers.bool(), codes)
+        missing = numbers.isnan()
+        numbers = torch.where(missing, self.fill, numbers)
+        return Columns(numbers if self.trend is None else self.trend.clip(numbers), missing, codes)
 
-    def _interpolate(self, x: Tensor) -> Tensor:
-        x = x.T[self.source].clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
-        if torch.compiler.is_exporting():  # ONNX has no binary search
-            right = (x.unsqueeze(-1) > self.knots.unsqueeze(1)).sum(-1)
-        else:
-            right = torch.searchsorted(self.knots, x)
-        left = (right - 1).clamp(min=0)
-        run = self.knots.diff()
-        slope = self.levels.diff() / torch.where(run > 0, run, 1)
-        return (self.levels.gather(1, left) + slope.gather(1, left) * (x - self.knots.gather(1, left))).T
+    def apply_blocks(self, numbers: Tensor, codes: Tensor) -> Tensor:
+        x = self.columns(numbers, codes)
+        return torch.cat([block(x).float() for block in self.blocks], 1)
 
-    def _excess(self, numbers: Tensor) -> Tensor:
-        """How far each number lies beyond an end at which it has a slope."""
-        below = torch.where((numbers < self.ends[0]) & (self.slopes[0] != 0), numbers - self.ends[0], 0)
-        return torch.where((numbers > self.ends[1]) & (self.slopes[1] != 0), numbers - self.ends[1], below)
-
-    def trend(self, numbers: Tensor) -> Tensor:
-        """`[rows, 1]`: the part of the target that the slopes supply, and that a model therefore does not learn."""
-        excess = self._excess(numbers)
-        return (excess * torch.where(excess > 0, self.slopes[1], self.slopes[0])).sum(1, keepdim=True)
-
-    def finish(self, answers: Tensor, numbers: Tensor) -> Tensor:
-        """Any model's answers, with trends continued, and not negative if the target never was."""
-        if len(self.slopes):
-            answers = answers + self.trend(numbers)
-        if len(self.target_range):
-            answers = torch.where(self.target_range[0] >= 0, answers.clamp(min=0), answers)
-        return answers
-
-    def scale_numbers(self, x: Tensor) -> Tensor:
-        return self._interpolate(x) if self.knots.shape[1] else ((x - self.mean) / self.scale).clamp(-FAR, FAR)
+    def apply_transforms(self, inputs: Tensor) -> Tensor:
+        return apply_in_turn(self.transforms, inputs)
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        """`[rows, numbers]` float64 and `[rows, categories]` int64 to `[rows, width]` float32."""
-        missing = numbers.isnan()
-        parts = []
-        if len(self.fill):
-            numbers = torch.where(missing, self.fill, numbers)
-        if len(self.slopes):
-            numbers = numbers - self._excess(numbers)
-        if len(self.source):
-            parts.append(self.scale_numbers(numbers))
-        if len(self.lookup_column):
-            parts.append(self.lookup_values[self.lookup_start + codes[:, self.lookup_column]])
-        if len(self.straight):
-            parts.append(tamed(((numbers - self.mean) / self.scale)[:, self.straight]))
-        if len(self.flagged):
-            parts.append(missing[:, self.flagged])
-        if len(self.hot_code):
-            parts.append(codes[:, self.hot_column] == self.hot_code)
-        return torch.cat([part.float() for part in parts], 1)
+        return self.apply_transforms(self.apply_blocks(numbers, codes))
 
-    def chunks(self, rows: int, cells_per_row: int = 0) -> list[slice]:
-        step = max(1, CELLS_PER_CHUNK // max(self.width, cells_per_row))
-        return [slice(start, start + step) for start in range(0, rows, step)]
+    def offset(self, numbers: Tensor) -> Tensor | float:
+        """The part of a regression's target that the network does not learn."""
+        return 0.0 if self.trend is None else self.trend(numbers)
 
     def encode(self, numbers: np.ndarray, codes: np.ndarray) -> Tensor:
-        """`forward` on arrays of any length, without large temporaries."""
-        inputs = torch.empty(len(numbers), self.width, dtype=torch.float32)
-        for rows in self.chunks(len(numbers)):
-            inputs[rows] = self(torch.from_numpy(numbers[rows]), torch.from_numpy(codes[rows]))
+        """`forward` on arrays of any length."""
+        if not len(numbers):  # which a transform need not expect
+            return torch.empty(0, self.width)
+        return in_chunks(self, self.width, numbers, codes)
+
+    def cross_fit(self, numbers: np.ndarray, codes: np.ndarray, target: Target) -> Tensor:
+        """`apply_blocks` for the training rows, whose inputs must not hold their own targets."""
+        widths = [len(block.columns) for block in self.blocks]
+        inputs = in_chunks(self.apply_blocks, sum(widths), numbers, codes)
+        for block, block_inputs in zip(self.blocks, inputs.split(widths, 1)):
+            if block.uses_target:
+                x = self.columns(torch.from_numpy(numbers), torch.from_numpy(codes))
+                block_inputs.copy_(block.cross_fit(x, target))
         return inputs
 
-    def scale_target(self, target: Tensor) -> Tensor:
-        return ((target - self.target_mean) / self.target_scale).float()
+    def input_names(self, schema: Schema) -> list[str]:
+        """The feature behind each input, unless transforms may have mixed them."""
+        if len(self.transforms):
+            return [f"transformed input {number + 1}" for number in range(self.width)]
+        names = {"numbers": schema.numbers, "codes": list(schema.vocabulary)}
+        return [names[block.reads][column] for block in self.blocks for column in block.columns.tolist()]
 
-    def answer(self, outputs: Tensor) -> Tensor:
-        """A network's outputs as class probabilities or, when there is one, as a value in the target's units."""
-        if outputs.shape[1] > 1:
-            return outputs.double().softmax(1)
-        return outputs.double() * self.target_scale + self.target_mean
+    def build_network(self, backbone: Callable[[Widths], nn.Module], hidden: Sequence[int]) -> nn.Module:
+        """A new network for these inputs and this target."""
+        return backbone(self.widths(self.width, hidden))
 
-
-def _from_format_1(state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    if "owner" in state:
-        return state
-    owner = torch.full([len(state["source"]) + len(state["flagged"]) + len(state["hot_code"])], SHARED)
-    owner[len(state["fill"]) : len(state["source"])] = 0
-    none = owner[:0]
-    indices = dict.fromkeys(["lookup_column", "lookup_start", "straight"], none)
-    values = dict.fromkeys(["ends", "slopes", "lookup_values", "target_range", "class_shares"], none.double())
-    return {**state, **indices, **values, "owner": owner}
+    def widths(self, inputs: int, hidden: Sequence[int]) -> Widths:
+        shares = self.target.class_shares
+        widths = [inputs, *hidden, len(shares) if shares else 1]
+        return Widths(widths, self.linear_inputs, shares, self.target.positive_range())
 
 
 @dataclass
@@ -172,22 +245,52 @@ class Preprocessing:
     schema: Schema
     encoder: Encoder
     identity: dict[str, str]  # hashes of the table and of its training rows
-    members: int = 0  # of a bag, if the model is one
+    bypassed: bool = False  # whether the model was scored on other inputs than the encoder's
 
-    def require_same_rows(self, trained: "Preprocessing") -> None:
-        """On any other table or split, a model could be scored on rows that it has seen."""
-        if self.identity["table"] != trained.identity["table"]:
-            raise UserError("this is not the table that the model was trained on. Use `predict` for new rows.")
-        if self.identity["training_rows"] != trained.identity["training_rows"]:
-            raise UserError("the model was trained on another split of this table. Use its run's config.yaml.")
 
-    def require_same_inputs(self, trained: "Preprocessing") -> None:
-        self.require_same_rows(trained)
-        for name, ours in self.encoder.state_dict().items():
-            theirs = trained.encoder.get_buffer(name)
-            if name in ("ends", "target_range", "class_shares"):  # they make no input, and format 1 lacks them
-                continue
-            if ours.shape != theirs.shape or not ours.allclose(theirs):
-                raise UserError(
-                    "the model was trained on inputs that were encoded otherwise. Use `load_run(...).data()`."
-                )
+def moments(numbers: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Each column's mean and standard deviation, which is 1 for a constant."""
+    from sklearn.preprocessing import StandardScaler
+
+    if not numbers.shape[1]:
+        return torch.zeros(0), torch.ones(0)
+    scaler = StandardScaler().fit(numbers)
+    return torch.tensor(scaler.mean_), torch.tensor(scaler.scale_)
+
+
+@torch.no_grad()
+def in_chunks(function: Callable[..., Tensor], cells_per_row: int, *arrays: np.ndarray | Tensor) -> Tensor:
+    """`function` of the arrays' rows, a few at a time, so that its temporaries stay small."""
+    step = max(1, CELLS_PER_CHUNK // cells_per_row)
+    tensors = [torch.as_tensor(array) for array in arrays]
+    first = function(*(tensor[:step] for tensor in tensors))
+    result = first.new_empty(len(tensors[0]), *first.shape[1:])
+    result[:step] = first
+    for start in range(step, len(result), step):
+        result[start : start + step] = function(*(tensor[start : start + step] for tensor in tensors))
+    return result
+
+
+def apply_in_turn(transforms: Iterable[Any], inputs: Tensor) -> Tensor:
+    for transform in transforms:
+        inputs = transform(inputs).float()
+    return inputs
+
+
+def fit_in_turn(transforms: Iterable[Any], inputs: Tensor, target: Tensor) -> Tensor:
+    """Fit each transform to the outputs of the one before, and return the last one's."""
+    for transform in transforms:
+        inputs = inputs.clone()  # a transform may work in place
+        if hasattr(transform, "fit"):
+            transform.fit(inputs.clone(), target.clone())
+        with torch.no_grad():
+            inputs = transform.eval()(inputs).float()
+        if inputs.ndim != 2 or len(inputs) != len(target) or not inputs.numel() or not inputs.isfinite().all():
+            found = f"{list(inputs.shape)} for {len(target)} rows"
+            raise UserError(f"{type(transform).__name__} must return finite [rows, inputs], but gave {found}.")
+    return inputs
+
+
+def unchanged_at_end(before: Tensor, after: Tensor, count: int) -> int:
+    """`count`, if transforms left that many of the last inputs as they were, or else 0."""
+    return count if count and before[:, -count:].equal(after[:, -count:]) else 0

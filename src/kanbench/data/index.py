@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 from kanbench import UserError
-from kanbench.data.files.options import ReadOptions
 
 
 @dataclass
@@ -20,6 +19,7 @@ class Entry:
 def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
     """A small table as text, with names such as `categorical_columns` however its header spells them."""
     from kanbench.data.files.cells import read_cells  # which a sweep with no index need not wait for
+    from kanbench.data.files.options import ReadOptions
 
     frame = read_cells(path, ReadOptions(), list(needed)).frame
     frame = frame.rename(columns=lambda name: "_".join(re.findall("[a-z]+", name.lower())))

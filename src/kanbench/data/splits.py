@@ -1,17 +1,21 @@
 """Which rows train, validate and test."""
 
 import hashlib
+import math
 import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold, train_test_split
 
 from kanbench import UserError
 from kanbench.data.table import Table
 
 MANY_GROUPS = 2_000  # StratifiedGroupKFold places groups one by one, which only pays when they are few
-BAG_WINDOWS = 0.25  # the latest share of time-ordered rows, on which a bag's members validate
+FEW_DISTINCT = 50  # rows: too few to make folds of
+CROWDED = 20  # rows for each distinct one, among which a copy would hardly count
+CHANCE_MARGIN = 0.95  # of the distinct rows that independent columns give
 
 
 class Split(NamedTuple):
@@ -20,15 +24,47 @@ class Split(NamedTuple):
     test: np.ndarray
 
 
-class Member(NamedTuple):
-    """The rows of one model in a bag."""
-
-    train: np.ndarray
-    val: np.ndarray
-
-
 def fingerprint(rows: np.ndarray) -> str:
     return hashlib.sha256(np.sort(rows).astype(np.int64).tobytes()).hexdigest()[:16]
+
+
+def duplicate_groups(table: Table) -> np.ndarray:
+    """A group number for each row, which keeps copies on one side of a split.
+
+    Rows are grouped by their features alone. Holding out only those that also agree in the target would leave their
+    twins of the other class in training, and so teach the opposite of the truth.
+    """
+    groups, distinct = pd.factorize(table.feature_hashes)
+    if len(distinct) <= len(groups) / 2 and _repeats_are_natural(table, len(distinct)):
+        return np.arange(len(groups))  # new rows will repeat too
+    return groups
+
+
+def _repeats_are_natural(table: Table, distinct: int) -> bool:
+    """Whether the columns' few values explain the repeats. Otherwise some rows were copied."""
+    features = _free_columns(table, distinct)
+    if distinct < FEW_DISTINCT or (distinct <= len(features) / CROWDED and allows_few_rows(features)):
+        return True
+    generator = np.random.default_rng(0)
+    independent = pd.DataFrame({name: generator.permutation(pd.factorize(features[name])[0]) for name in features})
+    return distinct >= CHANCE_MARGIN * len(independent.drop_duplicates())
+
+
+def _free_columns(table: Table, distinct: int) -> pd.DataFrame:
+    """Without those that the largest category determines, as a shop does its town: they add no combinations."""
+    features = table.features
+    levels = features.select_dtypes("category").nunique()
+    # An identifier of copied rows determines every column too, but then also the target.
+    targets_differ = distinct < CHANCE_MARGIN * len(pd.unique(table.row_hashes))
+    if levels.empty or not targets_differ:
+        return features
+    is_determined = features.groupby(levels.idxmax()).nunique(dropna=False).max() <= 1
+    return features.drop(columns=is_determined.index[is_determined])
+
+
+def allows_few_rows(features: pd.DataFrame) -> bool:
+    """Whether the columns allow no more than ten combinations for each row."""
+    return math.prod(features.nunique()) <= 10 * len(features)
 
 
 def assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -103,20 +139,3 @@ def without_test(table: Table, groups: np.ndarray, val_fraction: float, seed: in
         return Split(*hold_validation(table, rows, groups, val_fraction, seed), rows[:0])
     is_late = table.times > np.quantile(table.times, 1 - val_fraction, method="lower")
     return Split(rows[~is_late], rows[is_late], rows[:0])
-
-
-def bag_by_fold(table: Table, rows: np.ndarray, groups: np.ndarray, members: int, seed: int) -> list[Member]:
-    """Each member validates on its own fold of `rows`. There are no more members than groups."""
-    members = min(members, max(2, len(np.unique(groups[rows]))))
-    fold = assign_folds(table.target[rows] if table.classes else None, groups[rows], members, seed)
-    return [Member(rows[fold != number], rows[fold == number]) for number in np.unique(fold)]
-
-
-def bag_by_time(times: np.ndarray, rows: np.ndarray, members: int) -> list[Member]:
-    """Each member validates on its own window of the latest `rows`, and trains on all that came before."""
-    times = times[rows]
-    shares = np.linspace(1 - BAG_WINDOWS, 1, members + 1)[:-1]
-    starts = np.unique(np.quantile(times, shares, method="lower"))  # rows with equal times stay on one side
-    starts = starts[starts > times.min()] if starts[-1] > times.min() else times.max(keepdims=True)
-    stops = [*starts[1:], np.inf]
-    return [Member(rows[times < start], rows[(start <= times) & (times < stop)]) for start, stop in zip(starts, stops)]

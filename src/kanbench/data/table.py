@@ -44,6 +44,18 @@ class Schema:
     vocabulary: dict[str, list[str]]
 
     @classmethod
+    def fit(cls, table: Table, rows: np.ndarray, most: int) -> Self:
+        """From training rows. A vocabulary has the `most` frequent categories by name, then the others by count."""
+        vocabulary = {}
+        for name, values in table.features.select_dtypes("category").items():
+            counts = np.bincount(values.cat.codes.to_numpy()[rows])
+            commonest = np.argsort(counts, kind="stable")[::-1][: np.count_nonzero(counts)]
+            order = np.r_[np.sort(commonest[:most]), commonest[most:]]
+            vocabulary[str(name)] = values.cat.categories[order].tolist()
+        numbers = list(table.features.select_dtypes(float))
+        return cls(table.target_name, table.classes, table.columns, numbers, vocabulary)
+
+    @classmethod
     def from_plain(cls, values: dict[str, Any]) -> Self:
         return cls(**{**values, "columns": [Column(**column) for column in values["columns"]]})
 
@@ -94,7 +106,9 @@ class Table:
     time_values: pd.Index | None = None  # the dates or numbers of which `times` are the ranks
     weights: np.ndarray | None = None
     test_folds: np.ndarray | None = None  # [rows, repeats] of a benchmark's official splits
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what a user should know of how a file was read
+    readings: dict[str, str] = field(default_factory=dict)  # how each of a file's columns was read, in words
+    left_out: dict[str, str] = field(default_factory=dict)  # why each unused column is so
 
     @classmethod
     def build(cls, features: pd.DataFrame, target: pd.Series, task: Task, columns: list[Column] | None = None) -> Self:

@@ -1,21 +1,46 @@
-"""An extra input for a number that acts value by value: each value's mean target.
+"""Target encoding for a number that acts value by value, as amounts, tariffs and codes often do.
 
-Amounts, tariffs and codes often do. A grid fine enough for such a column would overfit every other.
+A spline grid that is fine enough for such a column would overfit every other.
 """
 
-from typing import Literal
+from collections.abc import Sequence
 
 import numpy as np
-from sklearn.model_selection import KFold
+import torch
+from torch import Tensor
 
-from kanbench.data.encoder import KNOTS
-from kanbench.data.table import Table
+from kanbench.data.encoder import Columns, Target
+from kanbench.data.scaling import KNOTS, Map, PiecewiseLinear
 
-TargetMeans = Literal["none", "cross_fitted", "in_sample"]
 SMOOTH_DEGREE = 8
 PRIOR_ROWS = 5  # shrinks a rare value's mean towards the smooth trend
 LACK_OF_FIT = 3  # the F statistic above which no smooth curve will do
 FOLDS = 5
+
+
+class TargetMeans(PiecewiseLinear):
+    """Each value's mean target, for the numbers whose effect no smooth curve follows."""
+
+    uses_target = True
+
+    def fit(self, x: Columns, target: Target) -> None:
+        # A mean of many classes means nothing, and the F-test needs independent rows.
+        columns = x.numbers.numpy().T if target.classes <= 2 and target.is_iid else ()
+        maps = (mean_target_map(column, target.values.astype(float)) for column in columns)
+        self.set_maps({position: found for position, found in enumerate(maps) if found})
+
+    def pad(self, columns: Sequence[int]) -> None:
+        """Give a constant input for each of these columns that it did not choose."""
+        maps = dict(zip(self.columns.tolist(), zip(self.knots.numpy(), self.levels.numpy())))
+        self.set_maps({column: maps.get(column, (np.zeros(KNOTS), np.zeros(KNOTS))) for column in columns})
+
+    def cross_fit(self, x: Columns, target: Target) -> Tensor:
+        inputs = self(x)
+        for position, column in enumerate(self.columns.tolist()):
+            if not target.in_sample_means and self.levels[position].any():
+                means = _out_of_fold_means(x.numbers[:, column].numpy(), target.values.astype(float))
+                inputs[:, position] = torch.from_numpy(means)
+        return inputs
 
 
 def _means(which: np.ndarray, target: np.ndarray, values: int) -> tuple[np.ndarray, float]:
@@ -34,8 +59,8 @@ def _scaled(means: np.ndarray, like: np.ndarray) -> np.ndarray:
     return np.interp(means, [like.min(), like.max()], [-1, 1])
 
 
-def value_lookup(column: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Knots and levels that give each repeated value its mean target, if no smooth curve could."""
+def mean_target_map(column: np.ndarray, target: np.ndarray) -> Map | None:
+    """Gives each repeated value its mean target. None if a smooth curve would do."""
     values, which = np.unique(column, return_inverse=True)
     if not 2 * SMOOTH_DEGREE + 1 < len(values) <= min(KNOTS, len(column) / 10):
         return None
@@ -46,21 +71,13 @@ def value_lookup(column: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np
     return values[kept], _scaled(means, means)[kept]
 
 
-def lookups(table: Table, rows: np.ndarray, numbers: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """The knots and levels of each column that deserves a lookup. `numbers` are those of the `rows`."""
-    # A mean of many classes means nothing, and rows of one group are not the independent evidence that the test needs.
-    if len(table.classes or ()) > 2 or table.groups is not None or table.times is not None:
-        return {}
-    found = (value_lookup(column, table.target[rows].astype(float)) for column in numbers.T)
-    return {index: lookup for index, lookup in enumerate(found) if lookup}
+def _out_of_fold_means(column: np.ndarray, target: np.ndarray) -> np.ndarray:
+    from sklearn.model_selection import KFold
 
-
-def cross_fitted(column: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """For each training row, the lookup that the other rows give, so that no input holds the row's own target."""
     values, which = np.unique(column, return_inverse=True)
     overall, _ = _means(which, target, len(values))
     inputs = np.empty(len(column))
-    for others, held in KFold(FOLDS, shuffle=True, random_state=0).split(which):
+    for others, held_out in KFold(FOLDS, shuffle=True, random_state=0).split(which):
         means, _ = _means(which[others], target[others], len(values))
-        inputs[held] = _scaled(means, overall)[which[held]]
+        inputs[held_out] = _scaled(means, overall)[which[held_out]]
     return inputs

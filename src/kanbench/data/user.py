@@ -36,7 +36,7 @@ class _Inferred(ReadOptions, TableModule):
         )
 
     def with_preprocessing(self, trained: Preprocessing) -> Self:
-        """A model of format 1 may have taken a column otherwise than the file's evidence now says."""
+        """A stored model may have read a column as another kind than today's rules would."""
         if self.trained_schema is None and self.table.fingerprint != trained.identity["table"]:
             again = replace(self)
             again.trained_schema = trained.schema  # type: ignore[assignment]

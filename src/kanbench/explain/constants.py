@@ -102,7 +102,7 @@ class Problem:
         self.fitting = min(FITTING_ROWS, (len(target) + 1) // 2)
         self.price = max(PRICE, math.log(len(target)) / len(target))  # few rows allow more flukes, as in the BIC
 
-    def in_proportion(self, fit: Fit) -> "Problem | None":
+    def in_proportion(self, fit: Fit) -> Problem | None:
         """The same, for errors that grow with the value, as an instrument's do. None unless this fit is precise."""
         sizes = np.hypot(self.target, np.median(abs(self.target)) / 10)
         if self.floor > EXACT or not np.median(abs(self.values(fit.expression) - self.target) / sizes) < PRECISE:
@@ -111,8 +111,8 @@ class Problem:
 
     def sample(self, generator: np.random.Generator) -> np.ndarray:
         """The fitting rows in a new order, in which those that weigh more tend to come first."""
-        chances = self.weight[: self.fitting] ** 2
-        return generator.choice(self.fitting, self.fitting, replace=False, p=chances / chances.sum())
+        shares = self.weight[: self.fitting] ** 2
+        return generator.choice(self.fitting, self.fitting, replace=False, p=shares / shares.sum())
 
     def values(self, node: Any, changed: dict[Any, Tensor] | None = None) -> np.ndarray:
         return compute(node, self.inputs | (changed or {})).numpy() + np.zeros(len(self.target))

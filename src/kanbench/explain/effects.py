@@ -74,10 +74,10 @@ def _set_to(rows: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
     return settings.merge(rows.drop(columns=settings.columns), how="cross")
 
 
-def _mean_answers(inspection: Inspection, rows: pd.DataFrame) -> np.ndarray:
+def _mean_predictions(inspection: Inspection, rows: pd.DataFrame) -> np.ndarray:
     """`[settings, 1 + members, series]`: the whole model's, and then each member's."""
-    answers = inspection.effect_scale(inspection.predictor.predict_with_members(*inspection.schema.arrays(rows)))
-    return answers.reshape(-1, len(inspection.background), *answers.shape[1:]).mean(1)
+    predictions = inspection.effect_scale(inspection.predict_with_members(rows))
+    return predictions.reshape(-1, len(inspection.background), *predictions.shape[1:]).mean(1)
 
 
 def effect(inspection: Inspection, feature: str, given: pd.DataFrame | None = None) -> Curve:
@@ -89,8 +89,8 @@ def effect(inspection: Inspection, feature: str, given: pd.DataFrame | None = No
     title, at, data = _dates(inspection, feature) if is_date else (feature, *points(inspection, feature))
     blank_share = float(inspection.features[feature].isna().mean())
     settings = setting(inspection, feature, np.r_[at, np.nan] if blank_share else at)
-    changes = _mean_answers(inspection, _set_to(rows if given is None else _set_to(rows, given), settings))
-    changes -= _mean_answers(inspection, rows)
+    changes = _mean_predictions(inspection, _set_to(rows if given is None else _set_to(rows, given), settings))
+    changes -= _mean_predictions(inspection, rows)
     members = changes[: len(at), 1:]
     band = np.stack([members.min(1), members.max(1)]) if inspection.members else None
     blank = changes[-1, 0] if blank_share else None
@@ -100,8 +100,15 @@ def effect(inspection: Inspection, feature: str, given: pd.DataFrame | None = No
 @torch.no_grad()
 def edge_curves(inspection: Inspection, feature: str) -> Curve:
     """What the feature adds to each node of the first layer, relative to its mean over the training rows."""
-    at, data = points(inspection, feature)
-    encoded = inspection.encode(_set_to(inspection.features.iloc[:1], _as_feature(feature, at)))
-    as_they_are = torch.where(torch.tensor(inspection.input_features == feature), inspection.inputs, encoded[0])
+    is_behind = torch.tensor(inspection.input_features == feature)
+    if inspection.is_transformed:  # the `feature` is then one of the network's inputs
+        data = inspection.inputs[:, is_behind][:, 0].numpy()
+        low, high = np.quantile(data, [0.005, 0.995])
+        at = np.linspace(low, high, CURVE_POINTS).astype(data.dtype)
+        encoded = torch.where(is_behind, torch.tensor(at[:, None]), inspection.inputs[0])
+    else:
+        at, data = points(inspection, feature)
+        encoded = inspection.encode(_set_to(inspection.features.iloc[:1], _as_feature(feature, at)))
+    as_they_are = torch.where(is_behind, inspection.inputs, encoded[0])
     nodes, usual = (inspection.kan.layers[0](inspection.kan.select(x)) for x in (encoded, as_they_are))
     return Curve(feature, at, (nodes - usual.mean(0)).numpy(), data, feature.endswith(" (day count)"))

@@ -17,7 +17,8 @@ from kanbench.explain.constants import Problem
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.search import operon, search
 from kanbench.explain.variables import Variable, variables_of
-from kanbench.reporting import metrics
+from kanbench.scores import Scores
+from kanbench.training import metrics
 from kanbench.training.importance import some
 from kanbench.training.saved import Run
 from kanbench.training.threads import using_threads
@@ -33,8 +34,8 @@ class Formula:
     expressions: dict[str, Any]
     variables: list[Variable]
     # All on the test rows, and of the text as printed:
-    scores: metrics.Scores = field(default_factory=dict)
-    network_scores: metrics.Scores = field(default_factory=dict)
+    scores: Scores = field(default_factory=dict)
+    network_scores: Scores = field(default_factory=dict)
     fidelity: float | None = None  # the share of rows that get the model's class, or the R² of the model's values
     undefined_rows: int = 0  # those outside a logarithm's or root's domain, which get the training mean
 
@@ -79,11 +80,13 @@ def _problems(inspection: Inspection, variables: list[Variable], rows: np.ndarra
         values = variable.values(table.features.iloc[rows])
         signs = {"positive": True} if values.min() > 0 else {"real": True}  # so that SymPy knows what it may cancel
         inputs[sympy.Symbol(variable.symbol.name, **signs)] = values
-    answers = inspection.predictor.predict(table.features.iloc[rows])
+    predictions = inspection.predictor.predict(table.features.iloc[rows])
     if not table.classes:
-        return [(Problem(inputs, table.target[rows], np.ones(len(rows))), answers[:, 0])]
-    logits = inspection.logits(answers)
-    weights = np.sqrt(answers * (1 - answers) + 0.01)[:, -logits.shape[1] :]  # errors matter most where it is unsure
+        return [(Problem(inputs, table.target[rows], np.ones(len(rows))), predictions[:, 0])]
+    logits = inspection.logits(predictions)
+    weights = np.sqrt(predictions * (1 - predictions) + 0.01)[
+        :, -logits.shape[1] :
+    ]  # errors matter most where it is unsure
     problems = (Problem(inputs, own, weight, logits=True) for own, weight in zip(logits.T, weights.T))
     return [(problem, problem.target) for problem in problems]
 
@@ -92,13 +95,13 @@ def _score(formula: Formula, inspection: Inspection, rows: np.ndarray, fallback:
     features, target = inspection.data.table.features.iloc[rows], inspection.data.table.target[rows]
     values, model = formula.evaluate(features), inspection.predictor.predict(features)
     formula.undefined_rows = int((~np.isfinite(values)).any(1).sum())
-    answers = np.where(np.isfinite(values), values, fallback)
+    predictions = np.where(np.isfinite(values), values, fallback)
     if inspection.schema.classes:
-        answers = softmax(np.c_[np.zeros(len(rows)), answers] if answers.shape[1] == 1 else answers, 1)
-        formula.fidelity = metrics.score(answers, model.argmax(1))["accuracy"]
+        predictions = softmax(np.c_[np.zeros(len(rows)), predictions] if predictions.shape[1] == 1 else predictions, 1)
+        formula.fidelity = metrics.score(predictions, model.argmax(1))["accuracy"]
     else:
-        formula.fidelity = metrics.score(answers, model[:, 0])["r2"]
-    formula.scores, formula.network_scores = metrics.score(answers, target), metrics.score(model, target)
+        formula.fidelity = metrics.score(predictions, model[:, 0])["r2"]
+    formula.scores, formula.network_scores = metrics.score(predictions, target), metrics.score(model, target)
 
 
 @using_threads(1)

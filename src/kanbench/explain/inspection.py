@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from kanbench.data.table import Column
 from kanbench.explain.strength import edge_strengths, sample_rows
-from kanbench.nn.bags import Bag
 from kanbench.nn.edges import EdgeNetwork
-from kanbench.reporting import metrics
-from kanbench.training.importance import importance_of, rows_to_shuffle, shuffled_answers, some
+from kanbench.scores import Scores
+from kanbench.training import metrics
+from kanbench.training.bags.networks import Bag
+from kanbench.training.importance import importance_of, rows_to_shuffle, shuffled_predictions, some
 from kanbench.training.saved import Predictor, Run
 
 SAMPLE_ROWS = 4_000
@@ -25,6 +27,7 @@ class Inspection:
     """`network` is the model's KAN, or the first of a bag of them, or else None."""
 
     def __init__(self, run: Run, data_path: Path | str | None = None) -> None:
+        run.predictor.require_usable()
         self.run, self.predictor = run, run.predictor
         self.schema, self.encoder = run.predictor.schema, run.predictor.encoder
         self.data = run.data(data_path)
@@ -34,7 +37,29 @@ class Inspection:
         self.members = model.size if isinstance(model, Bag) else 0
         first = model.member(0) if isinstance(model, Bag) else model
         self.network = first.float() if isinstance(first, EdgeNetwork) else None
-        self.additive = self.network is not None and len(self.network.layers) == 1 and not self.members
+        self.is_transformed = len(self.encoder.transforms) > 0  # so that an input may stand for several columns
+        has_one_layer = self.network is not None and len(self.network.layers) == 1
+        self.additive = has_one_layer and not self.members and not self.is_transformed
+
+    def member(self, number: int) -> Predictor:
+        """One member of a bag, alone."""
+        bag: Any = self.predictor.network
+        alone = Bag([bag.member(number)], None if bag.inputs is None else bag.inputs[[number]])
+        alone.own_encoder = getattr(bag, "own_encoder", None)  # type: ignore[assignment]
+        return Predictor(self.schema, self.encoder, alone)
+
+    def predict_with_members(self, features: pd.DataFrame) -> np.ndarray:
+        """`[rows, 1 + members, outputs]`: the model's predictions, and then those of any members."""
+        bag = self.predictor.network
+        if not isinstance(bag, Bag):
+            return self.predictor.predict(features)[:, None]
+
+        def predict(numbers: Tensor, codes: Tensor) -> Tensor:
+            each = bag.each(bag.share(self.predictor.inputs(numbers, codes)))
+            outputs = torch.cat([bag.average(each).unsqueeze(0), each])
+            return self.encoder.target.decode(outputs, self.encoder.offset(numbers)).transpose(0, 1)
+
+        return self.predictor.in_chunks(predict, *self.schema.arrays(features)).numpy()
 
     @property
     def output_names(self) -> list[str]:
@@ -42,21 +67,21 @@ class Inspection:
         classes = self.schema.classes
         return [self.schema.target] if not classes else classes[1:] if len(classes) == 2 else classes
 
-    def logits(self, answers: np.ndarray) -> np.ndarray:
+    def logits(self, predictions: np.ndarray) -> np.ndarray:
         """Log-odds for two classes, and log-probabilities less their mean for more. Values stay as they are."""
         if not self.schema.classes:
-            return answers
-        logs = np.log(answers.clip(min=metrics.LEAST_CHANCE))
+            return predictions
+        logs = np.log(predictions.clip(min=metrics.LEAST_PROBABILITY))
         return np.diff(logs) if logs.shape[-1] == 2 else logs - logs.mean(-1, keepdims=True)
 
-    def effect_scale(self, answers: np.ndarray) -> np.ndarray:
-        """Values, or chances in per cent. An additive classifier's effects are exact only in its logits."""
+    def effect_scale(self, predictions: np.ndarray) -> np.ndarray:
+        """Values, or probabilities in per cent. An additive classifier's effects are exact only in its logits."""
         if self.additive or not self.schema.classes:
-            return self.logits(answers)
-        return 100 * answers[..., -len(self.output_names) :]
+            return self.logits(predictions)
+        return 100 * predictions[..., -len(self.output_names) :]
 
-    def quality(self) -> tuple[str, metrics.Scores, metrics.Scores]:
-        """Which rows it is judged on, its scores there, and those of the trivial answer."""
+    def quality(self) -> tuple[str, Scores, Scores]:
+        """Which rows it is judged on, its scores there, and those of the constant baseline."""
         table, split = self.data.table, self.data.prepared.split
         stored = self.run.result if (self.run.folder / "result.json").is_file() else {}
         if len(split.test):
@@ -69,8 +94,8 @@ class Inspection:
             where = "the rows that compare held out, before it was refitted on all"
             scores = {name.removeprefix("test_"): value for name, value in stored.items() if name.startswith("test_")}
         else:
-            answers = np.concatenate([model.predict(table.features.iloc[own]) for model, own in parts])
-            where, scores = f"{len(rows):,} {where}", metrics.score(answers, table.target[rows])
+            predictions = np.concatenate([model.predict(table.features.iloc[own]) for model, own in parts])
+            where, scores = f"{len(rows):,} {where}", metrics.score(predictions, table.target[rows])
         known = table.target[split.train]
         usual = np.bincount(known, minlength=self.schema.outputs) / len(known) if table.classes else [known.mean()]
         return where, scores, metrics.score(np.tile(usual, (len(rows), 1)), table.target[rows])
@@ -87,10 +112,10 @@ class Inspection:
         prepared = self.data.prepared
         if self.checked_on == "training":
             return [(self.predictor, some(prepared.split.train, most))]
-        if not prepared.members:
+        if not self.members:
             return [(self.predictor, some(prepared.split.val, most))]
         share = max(2, most // self.members)
-        return [(self.predictor.member(k), some(member.val, share)) for k, member in enumerate(prepared.members)]
+        return [(self.member(k), some(member.val, share)) for k, member in enumerate(prepared.members)]
 
     @cached_property
     def importance(self) -> pd.DataFrame:
@@ -99,11 +124,13 @@ class Inspection:
         `importance` is its share of the change in predictions when each column in turn is shuffled in training rows.
         `permutation` is the check on other rows: the share by which their error grows when it is shuffled.
         """
-        metric, losses, sizes = metrics.METRICS["log_loss" if self.schema.classes else "rmse"], [], []
+        metric, losses, sizes = "log_loss" if self.schema.classes else "rmse", [], []
         for model, rows in self._held_out(rows_to_shuffle(self.predictor)):
             rows = some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
-            each = shuffled_answers(model, self.data.table.features.iloc[rows])
-            losses.append([metric.compute(answers, self.data.table.target[rows]) for answers in each])
+            each = shuffled_predictions(model, self.data.table.features.iloc[rows])
+            losses.append(
+                [metrics.score(shuffled, self.data.table.target[rows], [metric])[metric] for shuffled in each]
+            )
             sizes.append(len(rows))
         loss, *shuffled = np.average(np.array(losses), 0, sizes)
         permutation = pd.Series(shuffled, [column.name for column in self.schema.columns]) / (loss or 1) - 1
@@ -126,12 +153,12 @@ class Inspection:
         assert self.network is not None
         return self.network
 
-    def _own(self, inputs: Tensor) -> Tensor:
-        taken = self.encoder.member_inputs
+    def _of_first_member(self, inputs: Tensor) -> Tensor:
+        taken = getattr(self.encoder, "member_inputs", None)
         return inputs if taken is None else inputs[..., taken[0]]
 
     def encode(self, features: pd.DataFrame) -> Tensor:
-        return self._own(self.encoder.encode(*self.schema.arrays(features)))
+        return self._of_first_member(self.encoder.encode(*self.schema.arrays(features)))
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -140,7 +167,8 @@ class Inspection:
     @cached_property
     def input_features(self) -> np.ndarray:
         """The feature behind each of its inputs."""
-        return self.encoder.input_features(self.schema)[self._own(torch.arange(self.encoder.width)).numpy()]
+        positions = self._of_first_member(torch.arange(self.encoder.width)).numpy()
+        return np.array(self.encoder.input_names(self.schema), object)[positions]
 
     @cached_property
     def strengths(self) -> list[Tensor]:

@@ -9,8 +9,8 @@ import numpy as np
 from kanbench.data.table import Column
 from kanbench.explain.effects import Curve, effect, points, setting
 from kanbench.explain.inspection import Inspection
-from kanbench.reporting.results import number
-from kanbench.training.importance import answers_with_shuffled, rows_to_shuffle
+from kanbench.scores import number
+from kanbench.training.importance import predictions_with_shuffled, rows_to_shuffle
 
 MOST_COLUMNS = 10
 ROWS = 2_000  # a share is then known to about a twentieth of itself
@@ -32,8 +32,8 @@ def interactions(inspection: Inspection) -> list[Interaction]:
     pairs = list(combinations(range(len(columns)), 2))
     shuffles = [[], *([column] for column in columns), *([columns[a], columns[b]] for a, b in pairs)]
     rows = inspection.features.iloc[: min(ROWS, rows_to_shuffle(inspection.predictor))]
-    answers = answers_with_shuffled(inspection.predictor, rows, shuffles)
-    plain, *shuffled = map(inspection.logits, answers)
+    predictions = predictions_with_shuffled(inspection.predictor, rows, shuffles)
+    plain, *shuffled = map(inspection.logits, predictions)
     found = []
     for (a, b), both in zip(pairs, shuffled[len(columns) :]):
         # The four terms each carry the interaction's own variance.

@@ -14,11 +14,10 @@ from kanbench.explain.grids import outside_grid
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.interactions import Interaction, interactions
 from kanbench.nn import GatedKAN
-from kanbench.reporting.advice import MEANINGS, score
 from kanbench.reporting.files import EXPLANATIONS, is_our_page
-from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.page import embedded, render
 from kanbench.reporting.verdict import sentence
+from kanbench.scores import MEANINGS, SCORES
 from kanbench.training.saved import Run, load_run
 from kanbench.training.threads import using_threads
 
@@ -26,13 +25,13 @@ MOST_PAIRS = 3
 
 
 def _quality(inspection: Inspection) -> str:
-    where, scores, trivial = inspection.quality()
+    where, scores, constant = inspection.quality()
 
     def both(name: str) -> list[str]:
-        return [score(own[name] or 0, METRICS[name]) for own in (scores, trivial)]
+        return [SCORES[name].in_words(each[name] or 0) for each in (scores, constant)]
 
     if not inspection.schema.classes:
-        text = "its predictions are off by {} on average. Always answering the mean is off by {}.".format(*both("mae"))
+        text = "its predictions are off by {} on average. Always predicting the mean is off by {}.".format(*both("mae"))
     else:
         text = "its likeliest class is right {} of the time. The commonest class is right {}.".format(*both("accuracy"))
         if inspection.schema.outputs == 2 and scores.get("auroc") is not None:
@@ -57,7 +56,7 @@ def _findings(inspection: Inspection, pairs: list[Interaction]) -> list[str]:
 def _scores(formula: Formula, inspection: Inspection) -> pd.DataFrame:
     """The formula's beside the model's."""
     rows = [
-        (sentence(METRICS[name].label)[:-1], score(value, METRICS[name]), score(theirs, METRICS[name]))
+        (sentence(SCORES[name].label)[:-1], SCORES[name].in_words(value), SCORES[name].in_words(theirs))
         for name in ("accuracy", "auroc", "rmse", "r2")
         if (value := formula.scores.get(name)) is not None and (theirs := formula.network_scores[name]) is not None
     ]
@@ -71,9 +70,10 @@ def _edges(inspection: Inspection) -> dict[str, Any] | None:
         return None
     shares = outside_grid(inspection.network, inspection.inputs)
     outside = [(str(depth), f"{beyond:.1%}", f"{lost:.1%}") for depth, (beyond, lost) in enumerate(shares, 1)]
+    shows_curves = not (inspection.additive or inspection.is_transformed)
     return {
         "gated": isinstance(inspection.network, GatedKAN),
-        "curves": None if inspection.additive else embedded(plots.edges_figure(inspection)),
+        "curves": embedded(plots.edges_figure(inspection)) if shows_curves else None,
         "network": embedded(network_figure(inspection)),
         "outside": pd.DataFrame(outside, columns=["Layer", "Outside the range", "Beyond the outer knots"]),
     }

@@ -15,7 +15,7 @@ from kanbench.explain.effects import Curve, edge_curves, effect
 from kanbench.explain.inspection import Inspection
 from kanbench.explain.interactions import Interaction, joint_effect
 from kanbench.reporting.page import COLOURS, GREY, short, style
-from kanbench.reporting.results import number
+from kanbench.scores import number
 
 MOST_FEATURES = 12
 MOST_SERIES = 7
@@ -131,7 +131,9 @@ def _unit(inspection: Inspection, name: str) -> str:
     if not inspection.schema.classes:
         return f"Change in predicted {short(name)}"
     return (
-        f"Lean towards {name}, in log-odds" if inspection.additive else f"Change in the chance of {name}, in % points"
+        f"Lean towards {name}, in log-odds"
+        if inspection.additive
+        else f"Change in the probability of {name}, in % points"
     )
 
 

@@ -8,9 +8,12 @@ from kanbench.explain.callbacks import Pruning
 from kanbench.explain.strength import require_kan
 from kanbench.training.callbacks import KeepBest
 from kanbench.training.checkpoints import FINAL_CHECKPOINT
-from kanbench.training.in_memory import RECIPE_KEYS, fit_in_memory
 from kanbench.training.module import TabularModule
+from kanbench.training.run import InMemoryCLI
 from kanbench.training.saved import Predictor, Run
+
+# Those of the Trainer's options that are part of a recipe, and that name no class.
+RECIPE_KEYS = ("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm")
 
 
 def prune_run(
@@ -22,12 +25,15 @@ def prune_run(
     epochs: int = 10,
 ) -> tuple[Run, dict[str, Any]]:
     """A pruned copy of a run, refitted by the run's own recipe, and what happened. The arguments are `Pruning`'s."""
+    run.predictor.require_usable()
     network = copy.deepcopy(require_kan(run.predictor.network))
-    module = TabularModule.load_from_checkpoint(run.folder / FINAL_CHECKPOINT, trust=run.trusted)
-    module.network = network.train()
+    # The run's config may be a stranger's, so the CLI does not get to build what it names.
+    cli = InMemoryCLI()
+    cli.model = TabularModule.load_from_checkpoint(run.folder / FINAL_CHECKPOINT, trust=run.trusted)
+    cli.model.network = network.train()
+    cli.datamodule = run.data()
     pruning = Pruning(epoch=0, edges=edges, nodes=nodes, inputs=inputs, tolerance=tolerance)
     recipe = {key: run.config["trainer"][key] for key in RECIPE_KEYS}
-    refit = {"max_epochs": epochs, "callbacks": [pruning, KeepBest()]}
-    fit_in_memory(module, run.data(), run.config["seed_everything"] or 0, **recipe | refit)
+    cli.train(run.config["seed_everything"] or 0, max_epochs=epochs, callbacks=[pruning, KeepBest()], **recipe)
     predictor = Predictor(run.predictor.schema, run.predictor.encoder, network)
     return replace(run, predictor=predictor), pruning.results()

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from kanbench import UserError
 from kanbench.nn import GatedKAN
-from kanbench.nn.bags import Bag
 from kanbench.nn.edges import EdgeNetwork
+from kanbench.training.bags.networks import Bag
 
 Rows = tuple[Tensor, Tensor]  # inputs and target
 MOST_VALUES = 20_000_000

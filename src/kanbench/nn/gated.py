@@ -83,7 +83,7 @@ class Products(nn.Module):
 
 
 class Outputs(nn.Module):
-    """Adds a bias that starts at the trivial answer. With `log_link`, a target that is never negative stays so.
+    """Adds a bias that starts at the constant baseline. With `log_link`, a target that is never negative stays so.
 
     The network then gives the target's logarithm, in which effects that multiply add up.
     """
@@ -103,7 +103,7 @@ class Outputs(nn.Module):
         if self.positive is None:
             return x
         zero, highest = self.positive
-        # Past the highest target it goes on in a straight line, so that an odd row cannot give a wild answer.
+        # Past the highest target it goes on in a straight line, so that an odd row cannot give a wild prediction.
         log, top = x / -zero, math.log1p(highest / -zero)
         within = log.clamp(max=top)
         y = -zero * (within.exp() * (1 + log - within) - 1)

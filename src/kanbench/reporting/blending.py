@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,48 +11,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kanbench.reporting import metrics
-from kanbench.reporting.predictions import PREDICTIONS_FILE, read_predictions
-from kanbench.reporting.results import KEYS
 from kanbench.reporting.study import WITHIN, Study
+from kanbench.results import KEYS, PREDICTIONS_FILE, read_predictions
+from kanbench.scores import SCORES, Score, Scores, best, score_for
 
 ROUNDS = 20
+Scorer = Callable[..., Scores]  # see `TableMetrics.score`
 
 
-def greedy_weights(answers: Sequence[np.ndarray], target: np.ndarray, metric: metrics.Metric) -> dict[int, float]:
+def greedy_weights(members: Sequence[np.ndarray], target: np.ndarray, metric: Score, score: Scorer) -> dict[int, float]:
     """Caruana's selection: add whichever member helps the average most, again and again, and keep the best round."""
 
     def error(average: np.ndarray) -> float:
-        score = metric.compute(average, target)
-        return float(metric.error(np.array(score, float)))
+        value = score(average, target, [metric.name])[metric.name]
+        return float(metric.error(np.array(value, float)))
 
-    total = np.zeros_like(answers[0])
+    total = np.zeros_like(members[0])
     picks, errors = [], []
     for size in range(1, ROUNDS + 1):
-        trying = [error((total + member) / size) for member in answers]
-        picks.append(metrics.best(trying))
+        trying = [error((total + member) / size) for member in members]
+        picks.append(best(trying))
         errors.append(trying[picks[-1]])
-        total += answers[picks[-1]]
-    kept = picks[: metrics.best(errors) + 1]
+        total += members[picks[-1]]
+    kept = picks[: best(errors) + 1]
     return {member: count / len(kept) for member, count in sorted(Counter(kept).items())}
 
 
-def _blend(trials: pd.DataFrame, folder: Path, metric: metrics.Metric, own: Sequence[metrics.Metric]) -> dict[str, Any]:
+def _blend(trials: pd.DataFrame, folder: Path, metric: Score, extra: Sequence[Any]) -> dict[str, Any]:
+    from kanbench.training.metrics import TableMetrics, build_metric  # only now, since it imports torch
+
     folders = [folder / run for run in trials.run]
     validation = [read_predictions(run, "val") for run in folders]
     target = validation[0].target
     if not all(np.array_equal(member.rows, validation[0].rows) for member in validation):
         return {}  # the space varies the validation rows
-    if metrics.score(validation[0].answers, target, own).get(metric.name) is None:  # as in `Study.with_errors`
-        metric = metrics.stock_metric("log_loss", validation[0].answers.shape[1])
-    weights = greedy_weights([member.answers for member in validation], target, metric)
+    outputs = validation[0].answers.shape[1]
+    score = TableMetrics(outputs, [build_metric(spec, outputs) for spec in extra]).score
+    if score(validation[0].answers, target).get(metric.name) is None:  # as in `Study.with_errors`
+        metric = score_for("log_loss", outputs)
+    weights = greedy_weights([member.answers for member in validation], target, metric, score)
     row: dict[str, Any] = {
         "weights": json.dumps({int(trials.trial.iloc[at]): round(w, 3) for at, w in weights.items()})
     }
     test = {at: read_predictions(folders[at], "test") for at in weights}
     for part, members in (("val", dict(enumerate(validation))), ("test", test)):
         average = np.average([members[at].answers for at in weights], axis=0, weights=list(weights.values()))
-        scores = metrics.score(average, members[min(weights)].target, own)
+        scores = score(average, members[min(weights)].target)
         row |= {f"{part}_{name}": value for name, value in scores.items()}
     return row
 
@@ -66,24 +70,25 @@ def _groups(study: Study) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
         yield about | {"members": hashlib.sha256(identity.encode()).hexdigest()[:12]}, trials
 
 
-def with_blends(study: Study, folder: Path, own: Sequence[metrics.Metric] = ()) -> Study:
+def with_blends(study: Study, folder: Path, is_trusted: bool = False) -> Study:
     """With a blend for each tuned model and split: the stored one if it is up to date, or else one from the runs.
 
-    `own` are the user's metrics. A study that one of them judges can be blended anew only with it.
+    The study's own metrics are imported only if it `is_trusted`. A study that they judge needs them for a new blend.
     """
     if not study.is_tuned or study.choose_on != "val":
         return replace(study, blends=pd.DataFrame())
     stored = {row["members"]: row for row in study.blends.to_dict("records")}
-    known = metrics.METRICS | {metric.name: metric for metric in own}
+    extra = list(study.own_metrics.values()) if is_trusted else []
     rows, lacking = [], 0
     for about, trials in _groups(study):
-        metric = known.get(study.metrics[about["dataset"]].name)
+        metric = study.metrics[about["dataset"]]
+        can_score = is_trusted or metric.name in SCORES
         if about["members"] in stored:
             rows.append(stored[about["members"]])
-        elif metric and all((folder / run / PREDICTIONS_FILE).exists() for run in trials.run):
-            found = _blend(trials, folder, metric, own)
-            rows += [about | found] if found else []
-            lacking += not found
+        elif can_score and all((folder / run / PREDICTIONS_FILE).exists() for run in trials.run):
+            blend = _blend(trials, folder, metric, extra)
+            rows += [about | blend] if blend else []
+            lacking += not blend
         else:
             lacking += 1
     scores = [key for key in KEYS if key.startswith(("val_", "test_"))]

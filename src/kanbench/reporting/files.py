@@ -5,6 +5,7 @@ from pathlib import Path
 from markupsafe import escape
 
 from kanbench import outputs
+from kanbench.reporting.manifest import has_runs
 
 JOB = "the report on this folder's study"
 EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
@@ -29,11 +30,18 @@ def is_our_page(path: Path, title: str) -> bool:
     return path.is_file() and opening in path.read_text("utf-8", errors="replace")
 
 
+def recognise_report(folder: Path, title: str) -> None:
+    """Give receipts to the report of a study that has none, as an old or a copied one may."""
+    page, about = folder / "report.html", folder / "study.json"
+    is_ours = is_our_page(page, title) if page.exists() else has_runs(folder) and not outputs.has_receipt(about)
+    if is_ours and not outputs.has_receipt(page):
+        outputs.recognise(JOB, *(folder / name for name in (*(RESULTS if has_runs(folder) else ()), *DERIVED)))
+
+
 def claim_report(folder: Path, title: str, with_results: bool, job: str = JOB) -> list[Path]:
     """Refuse, unless every file of a report may be written. `title` is that of the report that may be there."""
-    page = folder / "report.html"
+    if job == JOB:
+        recognise_report(folder, title)
     files = [folder / name for name in (*(RESULTS if with_results else ()), *DERIVED)]
-    if job == JOB and not outputs.has_receipt(page) and is_our_page(page, title):
-        outputs.recognise(job, *files)
     outputs.claim(job, *files)
     return files

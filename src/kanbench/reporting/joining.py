@@ -70,7 +70,6 @@ def join(studies: Mapping[str, Study]) -> Study:
         failures=[point for study in studies.values() for point in study.failures],
         missing=[point for study in studies.values() for point in study.missing],
         caveats=caveats,
-        findings=None,
     )
 
 
@@ -81,13 +80,9 @@ def open_studies(folders: Sequence[Path], metric: str | None = None, reference: 
         study = load_study(folder)
         if not studies:
             metric = metric or study.metric
-        # By another metric, another model might have been handed over.
-        study = replace(study, metric=metric, findings=study.findings if metric == study.metric else None)
-        for dataset, judge in study.metrics.items():
-            if (
-                study.runs[f"test_{judge.name}"][study.runs.dataset == dataset].isna().all()
-                and study.format_version == 1
-            ):
+        study = replace(study, metric=metric)
+        for judge in study.metrics.values():
+            if f"test_{judge.name}" in study.unrecorded:
                 raise UserError(f"{folder} did not record {judge.label}. Choose another with --metric.")
         name = folder.resolve().name
         studies[str(folder) if name in studies else name] = with_blends(study, folder)

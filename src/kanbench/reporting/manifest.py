@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kanbench import outputs
-from kanbench.reporting.results import FORMAT_VERSION
+from kanbench.upgrades import FORMAT_VERSION, upgrade
 
 ERROR_FILE = "error.txt"
 COPIED = ("printed", "published")  # keys of a sweep that name a CSV file, which its study keeps under that name
@@ -30,6 +30,14 @@ class Point:
     @property
     def digest(self) -> str:
         return self.folder.rpartition("-")[2]
+
+    @property
+    def description(self) -> str:
+        """Which point this is, for the top of its config."""
+        trial = "" if self.trial is None else f", trial {self.trial}"
+        data = self.config["data"]["init_args"]
+        repeat = f"seed {self.config['seed_everything']}, split seed {data['split_seed']}, fold {data['fold']}"
+        return f"Sweep point {self.folder}\n{self.model} on {self.dataset}{trial}, {repeat} {self.variant}".strip()
 
     def config_in(self, folder: Path) -> dict[str, Any]:
         config = copy.deepcopy(self.config)
@@ -56,13 +64,14 @@ def _read(path: Path, kind: type) -> Any:
     """Empty if the file is missing or is not ours, which a claim on it then finds."""
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return kind()
     return content if isinstance(content, kind) else kind()
 
 
 def read_about(out: Path) -> dict[str, Any]:
-    return _read(out / "study.json", dict)
+    about = _read(out / "study.json", dict)
+    return upgrade("study", about, about.get("format_version", FORMAT_VERSION), out)
 
 
 def read_points(out: Path) -> list[dict[str, str]]:

@@ -9,13 +9,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kanbench import outputs
-from kanbench.reporting import advice, figures, leaderboard, published, standings, statistics, tables
+from kanbench.reporting import figures, leaderboard, published, standings, statistics, tables
 from kanbench.reporting.files import JOB, claim_report
 from kanbench.reporting.latex import latex
 from kanbench.reporting.leaderboard import FEWEST_TO_RANK
 from kanbench.reporting.manifest import has_runs
 from kanbench.reporting.page import embedded, render, style
-from kanbench.reporting.pictures import pictures
 from kanbench.reporting.study import Study, write_csv
 from kanbench.reporting.verdict import MOST_NAMED, verdict
 
@@ -37,8 +36,8 @@ def _unfinished(study: Study) -> pd.DataFrame:
 
 def _overviews(study: Study, board: pd.DataFrame) -> Iterator[Drawn]:
     if len(board):
-        if study.rivals and study.choose_on == "val":
-            yield f"{study.reference} against its nearest rivals", standings.error_ratios(study), "ratios.pdf"
+        if study.other_models and study.choose_on == "val":
+            yield f"{study.reference} against the nearest models", standings.error_ratios(study), "ratios.pdf"
         if min(statistics.ranks(study).shape) >= FEWEST_TO_RANK and study.choose_on == "val":
             yield "Critical differences", standings.critical_difference(study), "critical_difference.pdf"
         yield "Error against CPU time", standings.error_by_time(study, board), "error_by_time.pdf"
@@ -53,8 +52,11 @@ def _curves(study: Study) -> Iterator[Drawn]:
             yield caption, figures.curves(study, x, y), name
 
 
-def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
-    """Into the study's own folder or, with a `job` that says what the report is on, into any other."""
+def write_report(study: Study, folder: Path, job: str = JOB, template: str = "report.html", **extra: Any) -> Path:
+    """Into the study's own folder or, with a `job` that says what the report is on, into any other.
+
+    Another `template` extends the report's. It gets the `extra` values, of which `opening` comes before the verdict.
+    """
     # A published study's own results.csv is its source.
     with_results = job != JOB or has_runs(folder)
     files = claim_report(folder, study.title, with_results, job)
@@ -87,7 +89,7 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
         board = leaderboard.leaderboard(study) if len(study.datasets) >= FEWEST_TO_RANK else pd.DataFrame()
         scores, marks = tables.score_table(study)
         table2 = tables.table2(study)
-        differences = {model: tables.difference_table(study, model) for model in study.rivals}
+        differences = {model: tables.difference_table(study, model) for model in study.other_models}
         sections = {
             "board": tables.standings(board) if len(board) else None,
             "ranked_datasets": board.datasets.iloc[0] if len(board) else 0,
@@ -113,20 +115,14 @@ def write_report(study: Study, folder: Path, job: str = JOB) -> Path:
         save("table2.tex", latex(tables.readable(table2)))
         if len(board):
             save("leaderboard.csv", board)
-    plain: dict[str, Any] = {}
-    if found := study.findings:
-        plain = {
-            "checks": advice.checks(study, found),
-            "ranking": advice.ranking_table(study),
-            "pictures": [(heading, reading, embedded(figure)) for heading, reading, figure in pictures(study, found)],
-            "findings": verdict(study),
-        }
+    sentences = verdict(study)
     page = render(
-        "compare.html" if found else "report.html",
-        plain=plain,
+        template,
+        plain=extra,
+        study_verdict=sentences,
         title=study.title,
         study=study,
-        verdict=advice.answer(study, found) if found else verdict(study),
+        verdict=extra.get("opening", sentences),
         unfinished=_unfinished(study),
         found=sections,
         is_large=len(study.datasets) > MOST_NAMED,

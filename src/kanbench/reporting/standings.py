@@ -13,28 +13,28 @@ from kanbench.reporting.page import GREY, model_colours, style
 from kanbench.reporting.study import Study
 
 MARKERS = {"default": "o", "tuned": "s", "blended": "^", "": "D"}
-MOST_RIVALS = 3
+MOST_OTHERS = 3
 FARTHEST_RATIO = 10
 EXCESS = "Excess test error (%)"
 
 
-def error_ratios(study: Study, rivals: list[str] | None = None) -> Figure:
-    """The reference's error over that of its nearest rivals, on each data set, with 95% intervals."""
+def error_ratios(study: Study, others: list[str] | None = None) -> Figure:
+    """The reference's error over that of the nearest other models, on each data set, with 95% intervals."""
     order = statistics.mean_ranks(study).index
-    rivals = rivals or [model for model in order if model in study.rivals][:MOST_RIVALS]
+    others = others or [model for model in order if model in study.other_models][:MOST_OTHERS]
     colours = model_colours(study.models)
     with style():
-        figure = Figure((7, 1.4 + (0.1 + 0.11 * len(rivals)) * len(study.datasets)), layout="constrained")
+        figure = Figure((7, 1.4 + (0.1 + 0.11 * len(others)) * len(study.datasets)), layout="constrained")
         axes = figure.subplots()
         axes.axvline(1, color=GREY, linewidth=1)
-        for index, rival in enumerate(rivals):
-            table = statistics.differences(study, second=rival).reindex(study.datasets)
+        for index, other in enumerate(others):
+            table = statistics.differences(study, second=other).reindex(study.datasets)
             shown = table[["ratio", "ratio_low", "ratio_high"]].clip(1 / FARTHEST_RATIO, FARTHEST_RATIO)
-            at = np.arange(len(table)) + 0.7 * (index - (len(rivals) - 1) / 2) / len(rivals)
-            axes.hlines(at, shown.ratio_low, shown.ratio_high, colours[rival], linewidth=1.2)
-            faces = np.where(table.p_holm < statistics.ALPHA, colours[rival], "white")
-            axes.scatter(shown.ratio, at, 22, facecolors=faces, edgecolors=colours[rival], zorder=3)
-            axes.plot([], [], color=colours[rival], label=f"against {rival}")
+            at = np.arange(len(table)) + 0.7 * (index - (len(others) - 1) / 2) / len(others)
+            axes.hlines(at, shown.ratio_low, shown.ratio_high, colours[other], linewidth=1.2)
+            faces = np.where(table.p_holm < statistics.ALPHA, colours[other], "white")
+            axes.scatter(shown.ratio, at, 22, facecolors=faces, edgecolors=colours[other], zorder=3)
+            axes.plot([], [], color=colours[other], label=f"against {other}")
         axes.set_xscale("log")
         low, high = axes.get_xlim()
         ticks = (0.1, 0.2, 0.5, 1, 2, 5, 10) if high / low > 5 else MaxNLocator(6).tick_values(low, high)
@@ -47,11 +47,11 @@ def error_ratios(study: Study, rivals: list[str] | None = None) -> Figure:
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.grid(axis="x", alpha=0.2)
         figure.supxlabel(
-            f"{study.reference}'s test error over its rival's: {study.reference} is better to the left of 1\n"
+            f"{study.reference}'s test error over the other model's: {study.reference} is better to the left of 1\n"
             "A filled point is a difference that survives Holm's correction",
             fontsize="medium",
         )
-        figure.legend(loc="outside upper center", ncols=len(rivals))
+        figure.legend(loc="outside upper center", ncols=len(others))
     return figure
 
 

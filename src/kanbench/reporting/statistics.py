@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.study import Study
+from kanbench.scores import SCORES
 
 ALPHA = 0.05
 FEWEST_FOR_WILCOXON = 6  # with fewer pairs, p cannot fall below 0.05
@@ -95,7 +95,7 @@ def compare(study: Study, dataset: str, first: str, second: str) -> Comparison |
     # Where splits differ in scale, the largest sets the spread of the differences, and can hide a steady loss. Errors
     # near zero do the same to the ratios. So both are tried, and the clearer one pays for that.
     scales_differ = errors.min() > 0 and (errors.max(0) > OTHER_SCALE * errors.min(0)).any()
-    in_points = study.format_version == 1 and study.metrics[dataset].name == "accuracy"
+    in_points = study.accuracy_in_points and study.metrics[dataset].name == "accuracy"
     tries = 2 if scales_differ and not in_points else 1
     tested = difference = estimate(study, dataset, theirs - ours, _unit(study, dataset, errors), tries)
     log_ratio = estimate(study, dataset, np.log(theirs / ours), tries=tries) if tries == 2 else difference
@@ -172,7 +172,7 @@ def ranking(study: Study, dataset: str) -> pd.DataFrame:
     models = list(errors.mean().sort_values(kind="stable").index)
     rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit=0) for model in models]
     table = pd.DataFrame(rows, models, list(Estimate._fields))
-    if study.metrics[dataset].name in METRICS:
+    if study.metrics[dataset].name in SCORES:
         lowest = None if study.metrics[dataset].name == "r2" else 0
         highest = 1 if study.metrics[dataset].in_per_cent or lowest is None else None
         table[["low", "high"]] = table[["low", "high"]].clip(lowest, highest)

@@ -10,26 +10,18 @@ import numpy as np
 import pandas as pd
 
 from kanbench import UserError
-from kanbench.reporting.findings import Findings
 from kanbench.reporting.manifest import COPIED, ERROR_FILE, find_result, has_runs
-from kanbench.reporting.metrics import METRICS, Metric, best, stock_metric
-from kanbench.reporting.results import FORMAT_VERSION, KEYS, check_version, spreadsheet_text
+from kanbench.results import KEYS
+from kanbench.scores import SCORES, Score, best, score_for, spreadsheet_text
+from kanbench.upgrades import upgrade
 
 SPLIT = ["split_seed", "fold"]
 CANDIDATE = ["width", "variant", "trial"]
 WITHIN = ["dataset", "model", *SPLIT]  # where a choice is made
 _TEXT = ("dataset", "model", "variant", "diverged", "table_hash", "split_hash", "members")
-_ADDED_SINCE_FORMAT_1 = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members")
+_OPTIONAL = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members")
 # Columns that would only repeat in every row, or hold no result.
 _LEFT_IN_RUNS = ["papi_unavailable", "settled", "best_epochs"]
-
-
-@dataclass
-class _Recorded(Metric):
-    """A user's metric, as far as a report needs it."""
-
-    name: str
-    higher_is_better: bool
 
 
 @dataclass
@@ -40,11 +32,11 @@ class Study:
     metric: str | None = None  # each task's default where it is None, or does not apply
     reference: str | None = None  # the model under study
     own_metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
-    format_version: int = FORMAT_VERSION
+    accuracy_in_points: bool = False  # whether its differences are always tested as such, and never as ratios
+    unrecorded: list[str] = field(default_factory=list)  # columns that its runs lack
     notes: list[str] = field(default_factory=list)
     loads: list[str] = field(default_factory=list)
     blends: pd.DataFrame = field(default_factory=pd.DataFrame)
-    findings: Findings | None = None  # of `compare`
     printed: pd.DataFrame | None = None
     published: pd.DataFrame | None = None
     published_anchor: str | None = None
@@ -54,7 +46,7 @@ class Study:
     caveats: list[str] = field(default_factory=list)  # sentences that the verdict opens with
 
     def __post_init__(self) -> None:
-        if self.metric not in (None, *METRICS, *self.own_metrics):
+        if self.metric not in (None, *SCORES, *self.own_metrics):
             raise UserError(f"there is no metric {self.metric!r}. There are: {', '.join(self.metric_names)}.")
         if self.reference is None or self.reference not in self.models:
             self.reference = "kan" if "kan" in self.models or not self.models else self.models[0]
@@ -68,27 +60,27 @@ class Study:
         return list(self.runs.model.unique())
 
     @property
-    def rivals(self) -> list[str]:
+    def other_models(self) -> list[str]:
         return [model for model in self.models if model not in (self.reference, "trivial")]
 
     @property
     def metric_names(self) -> list[str]:
-        return [*METRICS, *self.own_metrics]
+        return [*SCORES, *self.own_metrics]
 
     @property
     def is_tuned(self) -> bool:
         return bool(self.runs.trial.notna().any())
 
     @cached_property
-    def metrics(self) -> dict[str, Metric]:
+    def metrics(self) -> dict[str, Score]:
         """The one that judges each data set."""
-        found: dict[str, Metric] = {}
+        judges: dict[str, Score] = {}
         for dataset, runs in self.runs.groupby("dataset", sort=False):
             if self.metric in self.own_metrics and runs[f"test_{self.metric}"].notna().any():
-                found[dataset] = _Recorded(self.metric, self.own_metrics[self.metric]["higher_is_better"])
+                judges[dataset] = Score(self.metric, self.metric, self.own_metrics[self.metric]["higher_is_better"])
             else:
-                found[dataset] = stock_metric(self.metric, int(runs.outputs.iloc[0]))
-        return found
+                judges[dataset] = score_for(self.metric, int(runs.outputs.iloc[0]))
+        return judges
 
     @property
     def other_rows(self) -> pd.Series:
@@ -172,9 +164,9 @@ def _gather(folder: Path) -> tuple[pd.DataFrame, list[dict[str, str]], list[dict
 
 
 def _completed(runs: pd.DataFrame, own_metrics: dict[str, Any]) -> pd.DataFrame:
-    """With every column that a report uses, which format 1 did not all have."""
+    """With every column that a report uses."""
     own = [f"{part}_{name}" for part in ("val", "test") for name in own_metrics]
-    absent = [key for key in (*KEYS, *_ADDED_SINCE_FORMAT_1, *own) if key not in runs]
+    absent = [key for key in (*KEYS, *_OPTIONAL, *own) if key not in runs]
     runs = runs.reindex(columns=[*runs.columns, *absent])
     numbers = {key: pd.to_numeric(runs[key]) for key in (*KEYS, "trial", *own) if key not in _TEXT}
     runs = runs.assign(**numbers, variant=runs.variant.fillna(""))
@@ -191,18 +183,16 @@ def load_study(folder: Path | str) -> Study:
         raise UserError(f"{folder} is not a study's folder: it has no results.csv.")
     try:
         about = json.loads((folder / "study.json").read_bytes()) if (folder / "study.json").exists() else {}
-        about = {key: value for key, value in about.items() if key not in ("job", "began_in_format")}
-        check_version(about.get("format_version", 0), str(folder))
         if has_runs(folder) or not table.exists():
             runs, about["failures"], about["missing"] = _gather(folder)
         else:
             runs = read_csv(table)
-        check_version(runs.format_version.max(), str(folder))
-        if about.setdefault("format_version", runs.format_version.max()) == 1:
-            about["metric"] = "accuracy"  # the only one that format 1 judged classes by
+        upgrade("study", {}, runs.format_version.max(), folder)  # which refuses newer runs
+        upgrade("study", about, about.get("format_version", runs.format_version.max()), folder)
+        about = {key: value for key, value in about.items() if key not in ("format_version", "job", "default_metric")}
+        about["unrecorded"] = [key for key in KEYS if key not in runs]
         if (folder / "blends.csv").exists():
             about["blends"] = read_csv(folder / "blends.csv")
-        about["findings"] = Findings.read(folder)
         for name in COPIED:
             if (folder / f"{name}.csv").exists():
                 about[name] = pd.read_csv(folder / f"{name}.csv")

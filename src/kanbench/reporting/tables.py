@@ -6,17 +6,16 @@ import re
 import pandas as pd
 
 from kanbench.reporting import leaderboard, statistics
-from kanbench.reporting.metrics import METRICS
 from kanbench.reporting.study import Study
-from kanbench.reporting.verdict import figure
+from kanbench.scores import SCORES
 
-HEADINGS = {name: metric.label[0].upper() + metric.label[1:] for name, metric in METRICS.items()}
+HEADINGS = {name: metric.label[0].upper() + metric.label[1:] for name, metric in SCORES.items()}
 HEADINGS |= {"dataset": "Data set", "epoch_seconds": "s / epoch", "flops_per_row": "FLOPs / row"}
 _NOT_IN_THE_PAPER = ("positive_f1", "positive_precision", "positive_recall", "log_loss")
 
 
 def _in_per_cent(name: str) -> bool:
-    return name in METRICS and METRICS[name].in_per_cent
+    return name in SCORES and SCORES[name].in_per_cent
 
 
 def table2(study: Study) -> pd.DataFrame:
@@ -76,7 +75,7 @@ def score_table(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
     for dataset in study.datasets:
         ranking = statistics.ranking(study, dataset)
         marked = dict.fromkeys(ranking.index[ranking.p >= statistics.ALPHA], "close")
-        cells = {model: figure(score, study.metrics[dataset]) for model, score in ranking["mean"].items()}
+        cells = {model: study.metrics[dataset].format(score) for model, score in ranking["mean"].items()}
         marked |= {model: "best" for model, cell in cells.items() if cell == cells[ranking.index[0]]}
         rows.append([dataset, _metric_cell(study, dataset), *(cells.get(model, "") for model in study.models)])
         marks.append(["", "", *(marked.get(model, "") for model in study.models)])
@@ -120,7 +119,7 @@ def tuning_table(study: Study) -> pd.DataFrame:
         own = means.loc[dataset, model].reindex(leaderboard.REGIMES)
         trial = chosen.trial.mode().iloc[0]
         same = chosen[chosen.trial == trial]
-        scores = [figure(score, study.metrics[dataset]) for score in own.test_score]
+        scores = [study.metrics[dataset].format(score) for score in own.test_score]
         costs = map(_seconds, own.cpu_seconds[["default", "tuned"]])
         choice = f"Trial {trial:.0f}, on {len(same)} of {len(chosen)}: {_settings(same.variant.iloc[0])}"
         rows.append([dataset, model, _metric_cell(study, dataset), *scores, *costs, choice])
@@ -140,7 +139,7 @@ def difference_table(study: Study, second: str) -> pd.DataFrame:
             measure = f"{metric.label} points" if metric.in_per_cent else metric.label
             sign = 1 if metric.higher_is_better else -1
             gaps = (sign * row["mean"], *sorted((sign * row.low, sign * row.high)))
-            value, low, high = (figure(gap, metric, "+") for gap in gaps)
+            value, low, high = (metric.format(gap, "+") for gap in gaps)
         finding = f"{row.winner} is better" if row.winner else "no detectable difference"
         rows.append([dataset, measure, value, f"{low} to {high}", f"{row.splits:.0f}", f"{row.p_holm:.2g}", finding])
     headings = ["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"]

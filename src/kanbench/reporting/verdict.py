@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from kanbench.reporting import statistics
-from kanbench.reporting.metrics import Metric
 from kanbench.reporting.study import Study
+from kanbench.scores import Score
 
 _NAMES = {"kan": "the KAN", "mlp": "the MLP", "boosting": "gradient boosting", "linear": "the linear model"}
-_NAMES |= {"trivial": "the trivial baseline", "lightgbm": "LightGBM", "catboost": "CatBoost"}
+_NAMES |= {"trivial": "the constant baseline", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 MOST_NAMED = 12  # data sets; in a larger study they are counted
-MOST_PAIRS_NAMED = 36  # of a data set and a rival
+MOST_PAIRS_NAMED = 36  # of a data set and another model
 
 
 def model_name(model: str | None) -> str:
@@ -28,19 +28,10 @@ def sentence(text: str) -> str:
     return (text[0].upper() + text[1:] if text.startswith(tuple(_NAMES.values())) else text) + "."
 
 
-def figure(value: float, metric: Metric, sign: str = "") -> str:
-    """A share in per cent, and any other score in its own units."""
-    if not np.isfinite(value):
-        return ""
-    if metric.in_per_cent:
-        return f"{100 * value:{sign}.2f}"
-    return f"{value:{sign}.4g}" if abs(value) < 1000 else f"{value:{sign},.0f}"
-
-
-def _gap(metric: Metric, value: float) -> str:
+def _gap(metric: Score, value: float) -> str:
     if metric.name == "accuracy":
-        return f"{figure(abs(value), metric)} points"
-    return f"{figure(abs(value), metric)} {'points of' if metric.in_per_cent else 'in'} {metric.label}"
+        return f"{metric.format(abs(value))} points"
+    return f"{metric.format(abs(value))} {'points of' if metric.in_per_cent else 'in'} {metric.label}"
 
 
 def _margins(study: Study, table: pd.DataFrame) -> str:
@@ -54,119 +45,121 @@ def _margins(study: Study, table: pd.DataFrame) -> str:
     return listed(f"{dataset} ({margin(dataset, row)})" for dataset, row in table.iterrows())
 
 
-def _by_dataset(study: Study, rival: str, table: pd.DataFrame) -> list[str]:
-    found = []
-    for winner, loser, side in ((study.reference, rival, 1), (rival, study.reference, -1)):
+def _by_dataset(study: Study, other: str, table: pd.DataFrame) -> list[str]:
+    sentences = []
+    for winner, loser, side in ((study.reference, other, 1), (other, study.reference, -1)):
         if len(wins := table[table.winner == winner]):
-            found.append(f"{model_name(winner)} beats {model_name(loser)} on {_margins(study, wins)}")
+            sentences.append(f"{model_name(winner)} beats {model_name(loser)} on {_margins(study, wins)}")
         if len(leads := table[table.p.isna() & (table.lead == side)]):
-            found.append(
+            sentences.append(
                 f"{model_name(winner)} scores better than {model_name(loser)}, untested, on {_margins(study, leads)}"
             )
     if len(undecided := table.index[table.p.notna() & (table.winner == "")]):
-        pair = f"{model_name(study.reference)} and {model_name(rival)}"
-        found.append(f"There is no detectable difference between {pair} on {listed(undecided)}")
-    return found
+        pair = f"{model_name(study.reference)} and {model_name(other)}"
+        sentences.append(f"There is no detectable difference between {pair} on {listed(undecided)}")
+    return sentences
 
 
-def _against_rivals(study: Study) -> list[str]:
-    found = []
-    in_full = len(study.datasets) <= MOST_NAMED and len(study.datasets) * len(study.rivals) <= MOST_PAIRS_NAMED
-    across = np.array([statistics.wilcoxon(study, second=rival) for rival in study.rivals], float)
-    for rival, p, adjusted in zip(study.rivals, across, statistics.holm(across)):
-        table = statistics.differences(study, second=rival)
-        text = f"Across data sets, {model_name(study.reference)} is ahead of {model_name(rival)}"
+def _against_others(study: Study) -> list[str]:
+    sentences = []
+    in_full = len(study.datasets) <= MOST_NAMED and len(study.datasets) * len(study.other_models) <= MOST_PAIRS_NAMED
+    across = np.array([statistics.wilcoxon(study, second=other) for other in study.other_models], float)
+    for other, p, adjusted in zip(study.other_models, across, statistics.holm(across)):
+        table = statistics.differences(study, second=other)
+        text = f"Across data sets, {model_name(study.reference)} is ahead of {model_name(other)}"
         text += f" on {(table.lead > 0).sum()} of {len(table)}"
         if in_full or len(study.datasets) == 1:
-            found += _by_dataset(study, rival, table)
+            sentences += _by_dataset(study, other, table)
             if np.isnan(p):
                 continue
         elif table.p.notna().any():
-            wins, losses = ((table.winner == model).sum() for model in (study.reference, rival))
+            wins, losses = ((table.winner == model).sum() for model in (study.reference, other))
             text += f", with {wins} detectable win(s) and {losses} loss(es)"
         if not np.isnan(p):
             outcome = "a detectable difference" if adjusted < statistics.ALPHA else "no detectable difference"
             corrected = f", or {adjusted:.2g} after Holm's correction" if adjusted > p else ""
             text += f": {outcome} (Wilcoxon p = {p:.2g}{corrected})"
-        found.append(text)
-    return found
+        sentences.append(text)
+    return sentences
 
 
 def _best_model(study: Study, dataset: str) -> str:
     table, metric = statistics.ranking(study, dataset), study.metrics[dataset]
-    score = figure(table["mean"].iloc[0], metric)
+    score = metric.format(table["mean"].iloc[0])
     described = f"{score}% {metric.label}" if metric.in_per_cent else f"{metric.label} {score}"
     text = f"{model_name(table.index[0])} comes first, with {described}"
     close = table.index[table.p >= statistics.ALPHA].drop("trivial", errors="ignore")  # which has its own sentence
     return text + (f", but with no detectable difference from {listed(map(model_name, close))}" if len(close) else "")
 
 
-def _no_better_than_trivial(study: Study) -> list[str]:
-    found = {}
+def _no_better_than_constant(study: Study) -> list[str]:
+    sentences = {}
     for dataset in study.datasets:
         compared = {model: statistics.compare(study, dataset, model, "trivial") for model in study.models}
         del compared["trivial"]
         if weak := [model for model, row in compared.items() if row and (row.lead <= 0 or row.p >= statistics.ALPHA)]:
             floors = {"accuracy": "the majority class", "auroc": "chance", "rmse": "the mean"}
-            floor = floors.get(study.metrics[dataset].name, "the trivial baseline")
+            floor = floors.get(study.metrics[dataset].name, "the constant baseline")
             verb = "does" if len(weak) == 1 else "do"
-            found[dataset] = f"On {dataset}, {listed(map(model_name, weak))} {verb} not beat {floor} detectably"
-    if len(study.datasets) > MOST_NAMED and len(found) > 1:
-        return [f"On {len(found)} data sets, some model does not beat the trivial baseline detectably"]
-    return list(found.values())
+            sentences[dataset] = f"On {dataset}, {listed(map(model_name, weak))} {verb} not beat {floor} detectably"
+    if len(study.datasets) > MOST_NAMED and len(sentences) > 1:
+        return [f"On {len(sentences)} data sets, some model does not beat the constant baseline detectably"]
+    return list(sentences.values())
 
 
 def what_is_missing(study: Study) -> list[str]:
-    found = list(study.caveats)
+    sentences = list(study.caveats)
     if unfinished := len(study.missing) + len(study.failures):
         counts = f"{len(study.missing)} missing and {len(study.failures)} failed, of {unfinished + len(study.runs)}"
-        found.append(f"This study is incomplete, so what follows may change. Runs: {counts}")
+        sentences.append(f"This study is incomplete, so what follows may change. Runs: {counts}")
     if absent := dict.fromkeys(point["dataset"] for point in study.failures if point["dataset"] not in study.datasets):
-        found.append(f"There are no results for {len(absent)} data set(s): {listed(absent)}")
-    return found
+        sentences.append(f"There are no results for {len(absent)} data set(s): {listed(absent)}")
+    return sentences
 
 
 def _how_it_was_judged(study: Study) -> list[str]:
-    found = []
+    sentences = []
     if study.choose_on == "test":
-        found.append(
+        sentences.append(
             "The width was chosen on the test set, so these scores are optimistic and get no significance test"
         )
     candidates = study.scored.groupby(["dataset", "model"]).variant.nunique().max()
     if candidates > 1 and study.chosen.selection_error.isna().any():
-        found.append("Some candidates have no validation score, so the choice among them was arbitrary")
+        sentences.append("Some candidates have no validation score, so the choice among them was arbitrary")
     if study.is_tuned:
         counts = study.runs.groupby("dataset").trial.max().dropna() + 1
         trials = " to ".join(f"{count:.0f}" for count in sorted({counts.min(), counts.max()}))
         labels = listed(dict.fromkeys(metric.label for metric in study.metrics.values()))
         text = f"A tuned model is the best of {trials} trials on each split's validation rows, by {labels}"
         diverged = study.runs.model[study.runs.diverged.notna()].value_counts()
-        found.append(text)
+        sentences.append(text)
         if len(diverged):
-            found.append("Trials that diverged: " + listed(f"{n} of {model}'s" for model, n in diverged.items()))
-    return found
+            sentences.append("Trials that diverged: " + listed(f"{n} of {model}'s" for model, n in diverged.items()))
+    return sentences
 
 
 def verdict(study: Study) -> list[str]:
-    found = what_is_missing(study)
+    sentences = what_is_missing(study)
     if not study.runs.empty:
-        found += _how_it_was_judged(study)
+        sentences += _how_it_was_judged(study)
         if len(study.datasets) == 1 and study.errors(study.datasets[0]).shape[1] > 2:
-            found.append(_best_model(study, study.datasets[0]))
-        found += _against_rivals(study)
+            sentences.append(_best_model(study, study.datasets[0]))
+        sentences += _against_others(study)
         if len(study.datasets) > 1 and len(ranks := statistics.mean_ranks(study).dropna()) > 1:
-            found.append("Mean ranks, best first: " + ", ".join(f"{name} {rank:.2f}" for name, rank in ranks.items()))
+            sentences.append(
+                "Mean ranks, best first: " + ", ".join(f"{name} {rank:.2f}" for name, rank in ranks.items())
+            )
         if "trivial" in study.models:
-            found += _no_better_than_trivial(study)
+            sentences += _no_better_than_constant(study)
     if "poker_dealt" in study.datasets:
-        found.append("poker_dealt holds dealt hands labelled by the rules. It is not UCI's Poker")
-    return [sentence(text) for text in found]
+        sentences.append("poker_dealt holds dealt hands labelled by the rules. It is not UCI's Poker")
+    return [sentence(text) for text in sentences]
 
 
 def ranking_text(study: Study, dataset: str) -> str:
     metric = study.metrics[dataset]
     lines = [f"{'':<16}{'test ' + metric.label:>14}   95% interval"]
     for place, (model, row) in enumerate(statistics.ranking(study, dataset).iterrows(), 1):
-        interval = "" if np.isnan(row.low) else f"{figure(row.low, metric)} to {figure(row.high, metric)}"
-        lines.append(f"{place}. {model:<13}{figure(row['mean'], metric):>14}   {interval}")
+        interval = "" if np.isnan(row.low) else f"{metric.format(row.low)} to {metric.format(row.high)}"
+        lines.append(f"{place}. {model:<13}{metric.format(row['mean']):>14}   {interval}")
     return "\n".join(lines) + "\n"

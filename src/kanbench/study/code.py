@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from kanbench import UserError
-from kanbench.training.config import parse
+from kanbench.training.run import parse
 
 TRAINING = "kanbench.training.run"
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from kanbench import UserError, outputs
 from kanbench.paths import write_text
 from kanbench.reporting import manifest
-from kanbench.reporting.files import claim_report
+from kanbench.reporting.files import claim_report, recognise_report
 from kanbench.reporting.manifest import ERROR_FILE, Point
 from kanbench.study.sections import Sweep
 
@@ -47,6 +47,7 @@ def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
             "Choose another --out."
         )
     if not outputs.has_receipt(out / "study.json") and _is_this_study(about, sweep):
+        recognise_report(out, about.get("title", ""))
         outputs.recognise(sweep.job, *files)
     outputs.claim(sweep.job, *files)
     if namesake := _namesake(sweep, out):
@@ -54,14 +55,9 @@ def claim_study(sweep: Sweep, out: Path, *others: Path) -> None:
     claim_report(out, about.get("title", ""), with_results=True)
 
 
-def _began_in_format_1(out: Path) -> bool:
-    about = manifest.read_about(out)
-    return about.get("began_in_format", about.get("format_version")) == 1
-
-
 def with_stored_metric(sweep: Sweep, out: Path) -> Sweep:
-    """Format 1 judged classes by accuracy, and a study of that time goes on doing so, until its file names a metric."""
-    return replace(sweep, metric="accuracy") if sweep.metric is None and _began_in_format_1(out) else sweep
+    """A study goes on with the default metric that it began with, until its file names one."""
+    return replace(sweep, metric=sweep.metric or manifest.read_about(out).get("default_metric"))
 
 
 @contextmanager
@@ -83,8 +79,8 @@ def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) 
     about["own_metrics"] = {name: spec for point in points for name, spec in point.metrics.items()}
     if sweep.published:
         about |= {"published_anchor": sweep.published_anchor, "published_counterparts": sweep.published_counterparts}
-    if _began_in_format_1(out):
-        about["began_in_format"] = 1
+    if default_metric := manifest.read_about(out).get("default_metric"):
+        about["default_metric"] = default_metric
     manifest.write_manifest(out, about, points, load)
     if sweep.source:
         write_text(out / SOURCE, str(sweep.source))

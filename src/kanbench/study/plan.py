@@ -13,11 +13,13 @@ import torch
 from kanbench import UserError
 from kanbench.data.base import TableModule
 from kanbench.reporting.manifest import Point
-from kanbench.reporting.metrics import METRICS, check_metrics
+from kanbench.scores import SCORES
 from kanbench.study import code, sizes, tables, trials
 from kanbench.study.sections import Sweep
 from kanbench.study.settings import Settings, applied, describe, dotted_keys, is_repeat, look_up
-from kanbench.training.config import Config, parse, parse_section
+from kanbench.training.config_files import Config
+from kanbench.training.metrics import TableMetrics, build_metric, metric_name
+from kanbench.training.run import ScriptedCLI
 
 LONGEST_NAME = 60
 SPLIT = ("split_seed", "fold")
@@ -45,25 +47,34 @@ def _slug(name: str) -> str:
     return re.sub(r"[^\w=.,-]", "_", name).lstrip(".")[:LONGEST_NAME] or "_"
 
 
-def _try_network(config: Config, built: Any) -> None:
-    """A backbone checks its options only when it is built."""
-    if not config["baseline"]:
-        ranges = look_up(config, "model.backbone.grid_range", None)
-        built.model.make_network(inputs=len(ranges) if ranges else 2, outputs=2)
+def _parsed(*configs: Any) -> Config:
+    cli = ScriptedCLI(*configs)
+    if not cli.options["baseline"]:  # a backbone checks its options only when it is built
+        ranges = look_up(cli.options, "model.backbone.grid_range", None)
+        cli.model.make_network([len(ranges) if ranges else 2, *cli.model.hidden, 2])
+    return cli.options
+
+
+def _own_metrics(config: Config) -> dict[str, dict[str, Any]]:
+    """The config's `metrics` by name, each with the way in which it is better."""
+    specs = [{"class_path": spec} if isinstance(spec, str) else spec for spec in config["metrics"]]
+    metrics = [build_metric(spec, outputs=2) for spec in specs]
+    TableMetrics(2, metrics)  # which checks their names
+    return {
+        metric_name(metric): spec | {"higher_is_better": metric.higher_is_better}
+        for metric, spec in zip(metrics, specs)
+    }
 
 
 @lru_cache(maxsize=10_000)
 def _section_with(name: str, section: str, options: str) -> str:
     """A config's section as the parser completes it under more options, all as JSON. Data sets share most of these."""
-    layers = ({key: value} for key, value in json.loads(options).items())
-    parsed = parse_section(name, {name: json.loads(section)}, *layers)
-    if name == "model":
-        _try_network(parsed.config, parsed.build())
-    return json.dumps(parsed.config[name])
+    overrides = ({key: value} for key, value in json.loads(options).items())
+    return json.dumps(_parsed({"data": TableModule} | {name: json.loads(section)}, *overrides)[name])
 
 
 def _checked(config: Config, options: Settings) -> Config:
-    """The config with these options as one more layer."""
+    """The config with these options as overrides."""
     config = dict(config)
     for name in dict.fromkeys(key.partition(".")[0] for key in options):
         own = {key: value for key, value in options.items() if key.partition(".")[0] == name}
@@ -95,18 +106,13 @@ class _Planner:
         self.grids = {model: self._grid(model) for model in sweep.models}
 
     def _base(self, model: str) -> Config:
-        parsed = parse(*self.sweep.layers(self.dataset, model))
-        config, built = parsed.config, parsed.build()
-        _try_network(config, built)
-        own = built.metrics
-        check_metrics(own)
-        self.own_metrics[model] = {
-            metric.name: {"higher_is_better": metric.higher_is_better, **spec}
-            for metric, spec in zip(own, config["metrics"])
-        }
-        if self.sweep.metric not in (None, *METRICS, *self.own_metrics[model]):
-            known = ", ".join([*METRICS, *self.own_metrics[model]])
+        config = _parsed(*self.sweep.configs_of(self.dataset, model))
+        self.own_metrics[model] = _own_metrics(config)
+        if self.sweep.metric not in (None, *SCORES, *self.own_metrics[model]):
+            known = ", ".join([*SCORES, *self.own_metrics[model]])
             raise UserError(f"{model} has no metric {self.sweep.metric!r}. It has: {known}.")
+        if self.own_metrics[model].get(str(self.sweep.metric), {}).get("higher_is_better", True) is None:
+            raise UserError(f"{self.sweep.metric} cannot judge a sweep, since it does not set `higher_is_better`.")
         # A baseline that chooses among candidates of its own does so by the study's metric.
         if _has(config, "baseline.metric") and "baseline.metric" not in self.sweep.models[model].set:
             config = applied(config, {"baseline.metric": self.sweep.metric})
@@ -117,7 +123,7 @@ class _Planner:
         return {keys: [self._check(model, keys, value) for value in values] for keys, values in grid.items()}
 
     def _check(self, model: str, keys: str, value: Any) -> Any:
-        """A grid value as the parser completes it, when it is one more layer on the model's config."""
+        """A grid value as the parser completes it, when it overrides the model's config."""
         names = dotted_keys(keys)
         return look_up(_checked(self.bases[model], dict.fromkeys(names, value)), names[0])
 
@@ -139,7 +145,7 @@ class _Planner:
             return []
         if not section.match or isinstance(data := self._data(config), UserError):
             return self.sweep.widths_of(self.dataset, model)
-        preprocessing = tables.prepared(config["data"], data.table.fingerprint, code="").preprocessing()
+        preprocessing = tables.prepared(config, data.table.fingerprint, code="").preprocessing()
         goals: list[int] = []
         for variant in _combinations(_of_model(self.grids[section.match_to])):
             reference = applied(self.bases[section.match_to], variant)

@@ -124,7 +124,7 @@ class DaskPool(Pool):
             except KilledWorker as error:
                 raise UserError("the cluster's workers keep dying, perhaps out of memory.") from error
 
-    def _next(self, ended: "SimpleQueue[Future[Any]]") -> Future[Any]:
+    def _next(self, ended: SimpleQueue[Future[Any]]) -> Future[Any]:
         """A cluster may be waiting for its first worker, but one that has lost its last would never answer."""
         last_seen = time.monotonic() if self.has_had_workers else None
         while last_seen is None or time.monotonic() - last_seen < EMPTY_CLUSTER_SECONDS:

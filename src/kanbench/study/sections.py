@@ -1,4 +1,4 @@
-"""The sections of a sweep, and the layers of config that they give each point."""
+"""The sections of a sweep, and the configs that they give each point."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,7 +62,7 @@ class Sweep(Section):
     source: Path | None = field(default=None, metadata={"in_file": False})
     job: str = field(default="a sweep", metadata={"in_file": False})  # see kanbench.outputs
 
-    def layers(self, dataset: str, model: str) -> list[Any]:
+    def configs_of(self, dataset: str, model: str) -> list[Any]:
         """Config files and then options, each from the widest section to the narrowest."""
         of_data, of_model = self.datasets[dataset], self.models[model]
         # The data set's own files also come first, since they may name the class whose options the sweep's set.

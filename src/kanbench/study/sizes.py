@@ -6,27 +6,25 @@ from functools import cache
 
 from kanbench import UserError
 from kanbench.data.encoder import Preprocessing
-from kanbench.training.config import Config, parse_section
+from kanbench.training.config_files import Config
 from kanbench.training.flops import count_parameters, flops_per_row
+from kanbench.training.run import ScriptedCLI
 
 
 def size_by_width(config: Config, measure: str, preprocessing: Preprocessing) -> Callable[[int], int]:
     """The `parameters` or `flops` of the config's network, with every hidden layer at a given width."""
-    module = parse_section("model", {"model": config["model"]}).build().model
+    module = ScriptedCLI(config).model
     depth = len(module.hidden)
 
     @cache
     def size(width: int) -> int:
         module.hidden = [width] * depth
         network = module.build_for(preprocessing).predicting_part()
-        found = (
-            count_parameters(network)
-            if measure == "parameters"
-            else flops_per_row(network, preprocessing.encoder.width)
-        )
-        if found is None:
+        if measure == "parameters":
+            return count_parameters(network)
+        if (flops := flops_per_row(network, module.in_features)) is None:
             raise UserError("FLOPs cannot be counted with this release of torch. Use `match: parameters`.")
-        return found
+        return flops
 
     return size
 

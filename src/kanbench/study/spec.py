@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
@@ -14,10 +14,8 @@ from kanbench.paths import CONFIGS, find_config, find_data, look_for_config
 from kanbench.study.sections import DatasetSection, ModelSection, Section, Sweep
 from kanbench.study.trials import Space, check_space
 
-AnySection = TypeVar("AnySection", bound=Section)
 
-
-def _build(kind: type[AnySection], values: Any, where: str) -> AnySection:
+def _build[AnySection: Section](kind: type[AnySection], values: Any, where: str) -> AnySection:
     """The dataclass, if every key is known and every value has its field's type."""
     if not isinstance(values or {}, dict):
         raise UserError(f"{where} must be a mapping.")
@@ -79,8 +77,8 @@ def _classes_named(values: Any, key: str = "") -> list[str]:
 
 def _names_class(section: Section, *keys: str) -> bool:
     """Whether the section's own files or options say which class stands at one of the keys."""
-    layers = [*(_read_yaml(Path(path)) for path in section.configs), section.set, section.grid]
-    return any(key in keys for layer in layers for key in _classes_named(layer))
+    configs = [*(_read_yaml(Path(path)) for path in section.configs), section.set, section.grid]
+    return any(key in keys for config in configs for key in _classes_named(config))
 
 
 def _default_config(name: str, section: Section, folders: Sequence[str], beside: Path) -> str | None:

@@ -15,7 +15,7 @@ from kanbench.study.folder import claim_study, holding, record_plan, with_stored
 from kanbench.study.pools import Pool, open_pool
 from kanbench.study.progress import progress
 from kanbench.study.sections import Sweep
-from kanbench.yaml_text import dump_yaml
+from kanbench.training.config_files import config_text
 
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
 
@@ -105,5 +105,5 @@ def write_configs(sweep: Sweep, out: Path, folder: Path) -> int:
             outputs.discard(left_over, job)
         for path, point in zip(files, distinct):
             config = point.config_in(out.resolve() / point.folder)
-            outputs.write_text(path, dump_yaml(config), job)
+            outputs.write_text(path, config_text(config, point.description), job)
     return len(files)

@@ -2,19 +2,18 @@
 
 import copy
 import json
-from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
 from kanbench import UserError
 from kanbench.data.base import TableModule
-from kanbench.data.fitting import Encoding
 from kanbench.data.table import Table
-from kanbench.training.config import parse_section
+from kanbench.training.run import ScriptedCLI
 
 _AFTER_LOADING = (
     *("fold", "split_seed", "members", "batch_size", "min_batches"),
-    *(option.name for option in fields(Encoding)),
+    *("scaling", "scale_only", "max_categories", "extrapolate", "transforms"),
+    *("target_means", "target_encoding", "category_counts"),
 )
 _by_fingerprint: dict[str, Table] = {}
 
@@ -25,9 +24,9 @@ def source_of(section: dict[str, Any]) -> str:
     return json.dumps([section["class_path"], options])
 
 
-def build(section: dict[str, Any]) -> TableModule:
+def build(section: dict[str, Any], seed: int | bool = False) -> TableModule:
     """The DataModule of a config's `data` section, which has yet to read its table."""
-    return parse_section("data", {"data": section}).build().data
+    return ScriptedCLI({"data": section, "seed_everything": seed}).datamodule
 
 
 def load(section: dict[str, Any]) -> TableModule:
@@ -45,13 +44,15 @@ def table(section: dict[str, Any], fingerprint: str) -> Table:
 
 
 @lru_cache(maxsize=1)  # encoded tables are large
-def _prepared(section: str, fingerprint: str, code: str) -> TableModule:
+def _prepared(section: str, seed: int | bool, fingerprint: str, code: str) -> TableModule:
     options = json.loads(section)
-    data = build(options).with_table(table(options, fingerprint))
+    loaded = table(options, fingerprint)
+    data = build(options, seed).with_table(loaded)
     data.preprocessing()
     return data
 
 
-def prepared(section: dict[str, Any], fingerprint: str, code: str) -> TableModule:
-    """The DataModule, split and encoded by this code, if its table is still the one that was planned for."""
-    return copy.copy(_prepared(json.dumps(section), fingerprint, code))
+def prepared(config: dict[str, Any], fingerprint: str, code: str) -> TableModule:
+    """A config's DataModule, split and encoded by this code, if its table is still the one that was planned for."""
+    seed = config["seed_everything"] if config["data"]["init_args"]["transforms"] else False  # they may draw from it
+    return copy.copy(_prepared(json.dumps(config["data"]), seed, fingerprint, code))

@@ -19,7 +19,7 @@ def check_space(space: Space, where: str) -> None:
         try:
             ((kind, bounds),) = values.items()
             low, high = map(float, bounds)  # YAML reads 1e-3 as text
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             kind = None
         if kind not in ("range", "log"):
             raise UserError(f"{where}: in a space, {key} needs a list, {{range: [a, b]}} or {{log: [a, b]}}.")

@@ -25,14 +25,14 @@ def plan(sweep: Sweep, dataset: str) -> list[Point]:
 
 def _fit(point: Point, folder: Path) -> None:
     from kanbench.study import code, tables
-    from kanbench.training.run import fit
+    from kanbench.training.run import PlannedCLI
 
     code.require(point.config, point.code)
-    data = tables.prepared(point.config["data"], point.table, point.code)
+    data = tables.prepared(point.config, point.table, point.code)
     log = logging.getLogger("kanbench")
     log.disabled = True  # the sweep says once what each run would say
     try:
-        fit(point.config_in(folder), data=data)
+        PlannedCLI(point.config_in(folder)).run_fit(data, point.description)
     finally:
         log.disabled = False
 

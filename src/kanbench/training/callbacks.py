@@ -11,10 +11,12 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveragi
 from torch import Tensor
 
 from kanbench.nn.fast import compiling
+from kanbench.training import flops
 from kanbench.training.checkpoints import network_part
 from kanbench.training.losses import training_loss
 
-SOFTENINGS = (1.0, 0.85, 0.72, 0.6, 0.5, 0.4)  # of the logits: one over the temperature
+INVERSE_TEMPERATURES = (1.0, 0.85, 0.72, 0.6, 0.5, 0.4)
+PAPI_ROWS = 512
 
 
 class Measurement(Callback):
@@ -62,20 +64,48 @@ class EpochTimer(Measurement):
         self.seconds = list(state_dict["seconds"])
 
 
+class FlopCounter(Measurement):
+    """The trained network's parameters, and the FLOPs of a forward pass: counted, and by PAPI where that works."""
+
+    def __init__(self) -> None:
+        self.counts: dict[str, Any] = {}
+
+    def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        """Only now, since pruning may have changed the network."""
+        if stage != "fit" or not any(weight.requires_grad for weight in pl_module.parameters()):
+            return
+        network = pl_module.predicting_part()
+        inputs = torch.linspace(-1, 1, PAPI_ROWS * pl_module.in_features).view(PAPI_ROWS, -1)
+        inputs = inputs.to(next(network.parameters()))
+        on_cpu = trainer.strategy.root_device.type == "cpu"
+        by_papi, why_not = flops.hardware_flops_per_row(network, inputs) if on_cpu else flops.NOT_A_CPU
+        counts = {
+            "parameters": flops.count_parameters(network),
+            "flops_per_row": flops.flops_per_row(network, pl_module.in_features),
+            "papi_flops_per_row": by_papi,
+        }
+        self.counts = counts | {"papi_unavailable": why_not}
+        for logger in trainer.loggers:
+            logger.log_metrics({name: count for name, count in counts.items() if count}, trainer.global_step)
+
+    def results(self) -> dict[str, Any]:
+        return self.counts
+
+
 class KeepBest(Measurement):
     """Ends training with the weights of the epoch that had the lowest validation loss, for each member of a bag.
 
     Args:
         patience: Stop after this many epochs without a new best, of the members' mean loss in a bag.
-        forgive_confidence: Judge a classifier at its best temperature. It often goes on learning after it has become
-            too sure, and a bag's average takes most of that sureness out again.
+        forgive_confidence: Judge a classifier after temperature scaling. It often goes on learning after it has
+            become overconfident, and averaging a bag's members removes most of that overconfidence.
     """
 
     def __init__(self, patience: int | None = None, forgive_confidence: bool = False) -> None:
         self.patience = patience
         self.forgive_confidence = forgive_confidence
-        self.loss = math.inf  # the least mean, and
-        self.epoch = -1  # when it was
+        self.loss = math.inf  # the lowest mean over the members
+        self.epoch = -1  # when that was
         self.member_losses = torch.tensor(math.inf)
         self.member_epochs = torch.tensor(-1)
         self.weights: dict[str, Tensor] = {}
@@ -86,8 +116,8 @@ class KeepBest(Measurement):
         return _shapes(state) == _shapes(self.weights)
 
     def _loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> float:
-        sharpness = SOFTENINGS if self.forgive_confidence and outputs.shape[1] > 1 else SOFTENINGS[:1]
-        return min(float(training_loss(None, outputs * factor, target, weights)) for factor in sharpness)
+        factors = INVERSE_TEMPERATURES if self.forgive_confidence and outputs.shape[1] > 1 else [1.0]
+        return min(float(training_loss(None, outputs * factor, target, weights)) for factor in factors)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -139,12 +169,9 @@ class KeepBest(Measurement):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loss = state_dict["loss"]
         self.epoch = state_dict["epoch"]
-        self.member_losses = torch.tensor(state_dict.get("losses", self.loss))
-        self.member_epochs = torch.tensor(state_dict.get("epochs", self.epoch))
-        if "module" in state_dict:
-            self.weights = state_dict["module"]
-        else:  # format 1 kept the network's weights alone
-            self.weights = {f"network.{name}": value for name, value in state_dict["weights"].items()}
+        self.member_losses = torch.tensor(state_dict["losses"])
+        self.member_epochs = torch.tensor(state_dict["epochs"])
+        self.weights = state_dict["module"]
 
 
 def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:

@@ -2,47 +2,51 @@
 
 import inspect
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from torch import Tensor, nn
 
-from kanbench import UserError
-from kanbench.data.encoder import Encoder, Preprocessing
+from kanbench import UserError, class_path
+from kanbench.data.encoder import Preprocessing
+from kanbench.data.serialization import from_plain, to_plain
 from kanbench.data.table import Schema
-from kanbench.reporting.results import FORMAT_VERSION, check_version
 from kanbench.training import trust
+from kanbench.training.config_files import read_config
+from kanbench.upgrades import FORMAT_VERSION, upgrade
 
+Checkpoint = dict[str, Any]
 FINAL_CHECKPOINT = Path("checkpoints/final.ckpt")
+BYPASSED = (
+    "This model cannot predict new rows: its DataModule, a loader or a batch hook changed the encoder's inputs, "
+    "and such a change is not stored. Make it in `data.transforms`."
+)
 _NOT_STORED = {"not_stored": True}
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise UserError(f"cannot read the checkpoint {path}: {error.strerror or error}") from error
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
         raise UserError(f"{path} is damaged, or holds more than tensors and plain values.") from error
+    return _up_to_date(checkpoint, path)
+
+
+def _up_to_date(checkpoint: Any, source: object) -> Checkpoint:
     if not isinstance(checkpoint, dict) or "kanbench" not in checkpoint:
-        raise UserError(f"{path} is not a kanbench checkpoint.")
-    check_version(checkpoint["kanbench"]["format_version"], str(path))
-    return checkpoint
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """A run's config.yaml as plain values. Nothing that it names is imported."""
+        raise UserError(f"{source} is not a kanbench checkpoint.")
     try:
-        config = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UserError(f"cannot read {path}: {' '.join(str(error).split())}") from error
-    if not (isinstance(config, dict) and isinstance(config.get("model"), dict)):
-        raise UserError(f"{path} is damaged: it is not a run's config.")
-    return config
+        upgrade("checkpoint", checkpoint, checkpoint["kanbench"]["format_version"], source)
+    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise UserError(f"{source} is damaged: {type(error).__name__}: {error}") from error
+    checkpoint["kanbench"]["format_version"] = FORMAT_VERSION
+    return checkpoint
 
 
 def describe(preprocessing: Preprocessing | None) -> dict[str, Any]:
@@ -52,19 +56,41 @@ def describe(preprocessing: Preprocessing | None) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "schema": asdict(preprocessing.schema),
-        "encoder": dict(preprocessing.encoder.state_dict()),
+        "encoder": to_plain(preprocessing.encoder),
         "data": preprocessing.identity,
-        "members": preprocessing.members,
+        "bypassed": preprocessing.bypassed,
     }
 
 
-def read_preprocessing(checkpoint: dict[str, Any]) -> Preprocessing | None:
+def read_preprocessing(checkpoint: Checkpoint, trusted: Sequence[str]) -> Preprocessing | None:
     """None for a module that trained on a plain DataLoader."""
-    saved = checkpoint["kanbench"]
-    if "schema" not in saved:
+    stored = checkpoint["kanbench"]
+    if "schema" not in stored:
         return None
-    schema, encoder = Schema.from_plain(saved["schema"]), Encoder(saved["encoder"])
-    return Preprocessing(schema, encoder, saved["data"], saved.get("members", 0))
+    encoder = from_plain(stored["encoder"], lambda path: trust.find_class(path, nn.Module, trusted))
+    return Preprocessing(Schema.from_plain(stored["schema"]), encoder, stored["data"], stored.get("bypassed", False))
+
+
+def restore(module: Any, checkpoint: Checkpoint) -> None:
+    """Load a checkpoint's weights into a `TabularModule` that is built, unless it trained on other inputs."""
+    _up_to_date(checkpoint, "the file")  # Lightning may have read it
+    if hasattr(module.data, "require_encoded_for") and (trained := read_preprocessing(checkpoint, list(sys.modules))):
+        module.data.require_encoded_for(trained)
+    load_weights(module, checkpoint["state_dict"])
+
+
+def encoded_for(checkpoint: Checkpoint, data: Any) -> Any:
+    """A copy of a `TableModule` with the checkpoint's encoder, whose classes its config has already imported."""
+    trained = read_preprocessing(checkpoint, trusted=list(sys.modules))
+    return data.with_preprocessing(trained) if trained else data
+
+
+def mark_bypassed(path: Path) -> None:
+    """In a checkpoint that this run has just written, and that may hold whatever its callbacks put there."""
+    if path.exists():
+        checkpoint = torch.load(path, "cpu", weights_only=False)
+        checkpoint["kanbench"]["bypassed"] = True
+        torch.save(checkpoint, path)
 
 
 def network_part(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -91,12 +117,12 @@ def plain_options(kind: type, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a module that was made in Python, as a config's `model` section, as far as they can be."""
     parameters = inspect.signature(kind).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    section: dict[str, Any] = {"class_path": f"{kind.__module__}.{kind.__qualname__}"}
+    section: dict[str, Any] = {"class_path": class_path(kind)}
     for name, value in options.items():
         if not (takes_any or name in parameters):
             continue
         if isinstance(value, type):
-            section[name] = {"class_path": f"{value.__module__}.{value.__qualname__}"}
+            section[name] = {"class_path": class_path(value)}
         else:
             section[name] = value if _is_plain(value) else _NOT_STORED
     return section
@@ -108,13 +134,12 @@ def load_module(base: type, path: Path, trusted: Sequence[str], options: dict[st
     saved = checkpoint["kanbench"]
     if "baseline" in saved:
         raise UserError(f"{path} holds a baseline, not a network. Open its folder with `load_run`.")
-    # Format 1 named classes in config.yaml only.
     section = saved.get("model") or read_config(path.parents[1] / "config.yaml")["model"]
     if missing := [name for name, value in section.items() if value == _NOT_STORED and name not in options]:
         raise UserError(f"a checkpoint cannot hold Python objects, so pass these again: {', '.join(missing)}.")
     module = trust.build_module(base, section, trusted, options)
-    preprocessing = read_preprocessing(checkpoint)
+    preprocessing = read_preprocessing(checkpoint, trusted)
     with torch.random.fork_rng(devices=[]):
-        module.build_for(preprocessing) if preprocessing else module.build(*saved["ends"])
+        module.build_for(preprocessing) if preprocessing else module.build(*saved["widths"])
     module.on_load_checkpoint(checkpoint | {"kanbench": saved | {"random_state": None}})
     return module

@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 
 from kanbench import UserError
-from kanbench.nn.arrays import CatBoostModel
-from kanbench.reporting.decision import Decision
+from kanbench.training.baselines.arrays import CatBoostModel
+from kanbench.training.decision import Decision
 from kanbench.training.saved import Predictor
 
 
 def export_onnx(predictor: Predictor, out: Path, decision: Decision | None = None) -> None:
     """Inputs are `numbers` (float64, NaN if missing) and `codes` (int64, -1 if unknown), where the model has any."""
+    predictor.require_usable()
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError("export needs the onnx extra: pip install '.[onnx]'")
     if any(isinstance(part, CatBoostModel) for part in predictor.modules()):

@@ -21,10 +21,10 @@ def some(rows: np.ndarray, most: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:most]
 
 
-def answers_with_shuffled(
+def predictions_with_shuffled(
     predictor: Predictor, features: pd.DataFrame, shuffles: Iterable[Sequence[Column]]
 ) -> Iterator[np.ndarray]:
-    """For rows in random order: their answers, with each set of columns in turn taken from the row before."""
+    """For rows in random order: their predictions, with each set of columns in turn taken from the row before."""
     schema = predictor.schema
     arrays = schema.arrays(features)
     for columns in shuffles:
@@ -36,14 +36,16 @@ def answers_with_shuffled(
         yield predictor.predict_arrays(numbers, codes)
 
 
-def shuffled_answers(predictor: Predictor, features: pd.DataFrame) -> Iterator[np.ndarray]:
-    """The rows' own answers, and then those with each column shuffled."""
-    return answers_with_shuffled(predictor, features, [[], *([column] for column in predictor.schema.columns)])
+def shuffled_predictions(predictor: Predictor, features: pd.DataFrame) -> Iterator[np.ndarray]:
+    """The rows' own predictions, and then those with each column shuffled."""
+    return predictions_with_shuffled(predictor, features, [[], *([column] for column in predictor.schema.columns)])
 
 
 def importance_of(predictor: Predictor, features: pd.DataFrame) -> pd.Series:
-    """Each column's share of the change in the answers for some of these rows, the largest first."""
+    """Each column's share of the change in the predictions for some of these rows, the largest first."""
     rows = some(np.arange(len(features)), rows_to_shuffle(predictor))
-    answers, *shuffled = shuffled_answers(predictor, features.iloc[rows])
-    moved = pd.Series([np.abs(own - answers).mean() for own in shuffled], [c.name for c in predictor.schema.columns])
+    predictions, *shuffled = shuffled_predictions(predictor, features.iloc[rows])
+    moved = pd.Series(
+        [np.abs(each - predictions).mean() for each in shuffled], [c.name for c in predictor.schema.columns]
+    )
     return (moved / (moved.sum() or 1)).sort_values(ascending=False, kind="stable")

@@ -32,8 +32,8 @@ def _arguments(loss: nn.Module, outputs: Tensor, target: Tensor) -> tuple[Tensor
         labels = 2 * target - 1 if isinstance(loss, nn.SoftMarginLoss) else target
         return outputs[:, 1] - outputs[:, 0], labels.to(outputs.dtype)
     if isinstance(loss, (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss, nn.BCELoss, nn.KLDivLoss)):
-        chances = outputs.log_softmax(1) if isinstance(loss, nn.KLDivLoss) else outputs.softmax(1)
-        return chances, F.one_hot(target, outputs.shape[1]).to(outputs.dtype)
+        probabilities = outputs.log_softmax(1) if isinstance(loss, nn.KLDivLoss) else outputs.softmax(1)
+        return probabilities, F.one_hot(target, outputs.shape[1]).to(outputs.dtype)
     return outputs, target
 
 

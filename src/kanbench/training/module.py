@@ -2,36 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule
-from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable, ReduceLROnPlateau
+from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torchmetrics import Metric
 
 from kanbench import Diverged, UserError
 from kanbench.data.base import TableModule
+from kanbench.data.batches import Batch, concatenate
 from kanbench.data.encoder import Preprocessing
 from kanbench.nn import KAN
-from kanbench.nn.bags import Bag, StackedBag
-from kanbench.reporting import metrics
+from kanbench.results import Predictions
+from kanbench.scores import Scores
 from kanbench.training import checkpoints
 from kanbench.training.losses import standard_loss, training_loss
-from kanbench.training.model import Evaluation
-from kanbench.training.networks import network_of, widths_for
+from kanbench.training.metrics import TableMetrics
 from kanbench.training.optim import AdamW, ExponentialDecay, open_length
-from kanbench.training.overhead import QuickAttributes, fixed_signature
-
-Batch = Sequence[Tensor]  # inputs, target, and perhaps the rows' weights
-Rows = tuple[Tensor, ...]  # outputs, target, and perhaps the rows' weights
-QUICK_METRICS = ("val_loss", "val_accuracy")  # the others are computed each epoch only if something watches them
 
 
-def _joined(batches: Sequence[Sequence[Tensor]]) -> Rows:
-    return tuple(torch.cat(parts) for parts in zip(*batches))
-
-
-class TabularModule(QuickAttributes, LightningModule):
+class TabularModule(LightningModule):
     """Trains a backbone. A `TableModule` sets its input and output widths; with other data, call `build` first.
 
     Args:
@@ -46,6 +40,8 @@ class TabularModule(QuickAttributes, LightningModule):
     """
 
     network: nn.Module
+    metrics: TableMetrics
+    trainer_options: ClassVar[dict[str, Any]] = {}  # which the CLI puts in place of a config's
 
     def __init__(
         self,
@@ -69,108 +65,55 @@ class TabularModule(QuickAttributes, LightningModule):
         self.criterion = loss
         self.lr_interval = lr_interval
 
-        self.lr: float | None = None  # the rate finder sets this, in place of the optimiser's own
-        self.penalties: list[Callable[[Tensor], Tensor]] = []  # callbacks add terms, given a batch's inputs
-        self.extra_metrics: Sequence[metrics.Metric] = ()
-        self.config: dict[str, Any] | None = None  # a run's `model` section, which its checkpoints keep
+        # Set from outside:
+        self.config: dict[str, Any] | None = None  # by the CLI: the `model` section, which checkpoints keep
+        self.extra_metrics: Sequence[Callable[[int], Metric]] = ()  # by the CLI: each is given the number of outputs
+        self.lr: float | None = None  # by the rate finder, in place of the optimiser's own
+        self.penalties: list[Callable[[Tensor], Tensor]] = []  # by callbacks: terms of the loss, given the inputs
+
         self.preprocessing: Preprocessing | None = None
-        self.evaluations: dict[str, Evaluation] = {}  # the latest, for "val" and "test"
+        self.held_out: list[Batch] = []  # of the latest validation or test: see `Prepared.collate`
+        self.predictions: dict[str, Predictions] = {}  # the latest, for "val" and "test"
+        self.scores: dict[str, Scores] = {}
+        self.sample_inputs: Tensor | None = None  # see input_check.py
         self._losses: list[Tensor] = []
-        self.held_out: list[Rows] = []  # the latest validation's, for each member of a bag or else for the one
-        self._seen: list[Rows] = []
+        self._outputs: list[Batch] = []
         self._random_state: Tensor | None = None
 
-    # The network
-
-    def make_network(self, inputs: int, outputs: int) -> nn.Module:
-        """One backbone. A bag is made by calling this for each member."""
-        widths = [inputs, *self.hidden, outputs]
-        if self.preprocessing is not None and widths == (told := widths_for(self.preprocessing, self.hidden)):
-            widths = told
-        try:
-            return self.backbone(widths)
-        except ValueError as error:
-            raise UserError(f"cannot build the network: {error}") from error
+    # Building
 
     def build(self, inputs: int, outputs: int) -> Self:
-        """Make the network. `outputs` is the number of classes, or 1 for regression."""
-        members = 0 if self.preprocessing is None else self.preprocessing.members
-        networks = [self.make_network(inputs, outputs) for _ in range(members or 1)]
-        self.network = network_of(networks, inputs, self.preprocessing)
-        self.ends = [inputs, outputs]
-        self.name = self.name or type(networks[0]).__name__.removeprefix("Gated").lower()
+        """Make the network and the metrics. `outputs` is the number of classes, or 1 for regression."""
+        if self.preprocessing is None:
+            self.network = self.make_network([inputs, *self.hidden, outputs])
+        else:
+            self.network = self.preprocessing.encoder.build_network(self.make_network, self.hidden)
+        self.in_features, self.out_features = inputs, outputs
+        self.configure_metrics()
         return self
 
     def build_for(self, preprocessing: Preprocessing) -> Self:
         self.preprocessing = preprocessing
-        return self.build(*widths_for(preprocessing, hidden=[]))
+        return self.build(preprocessing.encoder.width, preprocessing.schema.outputs)
 
-    @property
-    def members(self) -> int:
-        """Of the bag, or 0 if the network is not one."""
-        return self.network.size if isinstance(self.network, Bag) else 0
+    def make_network(self, widths: list[int]) -> nn.Module:
+        try:
+            network = self.backbone(widths)
+        except ValueError as error:
+            raise UserError(f"cannot build the network: {error}") from error
+        self.name = self.name or type(network).__name__.removeprefix("Gated").lower()
+        return network
 
-    @property
-    def data(self) -> TableModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    def configure_callbacks(self) -> Sequence[Callback]:
-        """The one hook that comes before callbacks are set up, when those that average weights copy the network."""
-        self._meet_data()
-        return []
-
-    def setup(self, stage: str) -> None:
-        self._meet_data()
-
-    def _meet_data(self) -> None:
-        if not isinstance(self.data, TableModule):
-            if not hasattr(self, "network"):
-                raise UserError("without a TableModule, give the widths first: TabularModule().build(inputs, outputs)")
-            return
-        preprocessing = self.data.preprocessing()
-        if not hasattr(self, "network"):
-            self.build_for(preprocessing)
-        if self.preprocessing is None or self.trainer.state.fn == "fit":
-            self.preprocessing = preprocessing
-        preprocessing.require_same_inputs(self.preprocessing)
-        if self.members != preprocessing.members:
-            raise UserError("the network was not built for this data's `members`. Leave the building to `fit`.")
-        if self.members and len(list(self.parameters())) > len(list(self.network.parameters())):
-            raise UserError("a bag's members would share the weights outside the backbone, and so one another's rows.")
-        if not len(self.data.prepared.split.val):
-            self.trainer.limit_val_batches = 0
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs)
-
-    def predicting_part(self) -> nn.Module:
-        """The network alone, unless a subclass's `forward` makes more of it."""
-        return self.network if type(self).forward is TabularModule.forward else self
-
-    # Training
-
-    def loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
-        return training_loss(self.criterion, outputs, target, weights)
-
-    @fixed_signature
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        inputs, *target_and_weights = batch
-        loss = self.loss(self(inputs), *target_and_weights)
-        for penalty in self.penalties:
-            loss = loss + penalty(inputs)
-        return loss
-
-    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        # A bag's loss is its members' mean, and each should get the gradient that it would get alone.
-        super().backward(loss * self.members if self.members else loss, *args, **kwargs)
+    def configure_metrics(self) -> None:
+        self.metrics = TableMetrics(self.out_features, [make(self.out_features) for make in self.extra_metrics])
 
     def configure_optimizers(self) -> Any:
-        is_stacked = isinstance(self.network, StackedBag)
-        parameters: Any = [{"params": list(self.parameters()), "stacked": True}] if is_stacked else self.parameters()
+        group = getattr(self.network, "parameter_groups", list)  # a network may group the parameters itself
+        parameters = group(self.parameters())
         try:
             optimizer = self.make_optimizer(parameters)
-            for group in optimizer.param_groups:
-                group["lr"] = self.lr or group["lr"]
+            for options in optimizer.param_groups:
+                options["lr"] = self.lr or options["lr"]
             if self.make_scheduler is None:
                 return optimizer
             length = open_length(self.make_scheduler, self.trainer, self.lr_interval)
@@ -179,18 +122,53 @@ class TabularModule(QuickAttributes, LightningModule):
             raise UserError(f"cannot build the optimiser: {error}") from error
         schedule: dict[str, Any] = {"scheduler": scheduler, "interval": self.lr_interval}
         if isinstance(scheduler, ReduceLROnPlateau):
-            schedule["monitor"] = scheduler.monitor
+            loss = "val_loss" if self.trainer.limit_val_batches else "train_loss"
+            schedule["monitor"] = getattr(scheduler, "monitor", loss)
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
-    def on_train_start(self) -> None:
-        if self._random_state is not None:
-            torch.set_rng_state(self._random_state)
-            self._random_state = None
+    @property
+    def data(self) -> TableModule:
+        return getattr(self._trainer, "datamodule", None)  # type: ignore[return-value]
+
+    def setup(self, stage: str) -> None:
+        """Build the network for the data or, if it is built, check that the data suits it."""
+        if not isinstance(self.data, TableModule):
+            if not hasattr(self, "metrics"):
+                raise UserError("without a TableModule, give the widths first: TabularModule().build(inputs, outputs)")
+        elif not hasattr(self, "metrics"):
+            self.build_for(self.data.preprocessing())
+        elif self.preprocessing is None or stage == "fit":
+            self.preprocessing = self.data.preprocessing()
+        else:
+            self.data.require_encoded_for(self.preprocessing)
+
+    def configure_callbacks(self) -> Sequence[Callback]:
+        """Lightning sets callbacks up before the module, and those that average weights need the network by then."""
+        if not hasattr(self, "metrics"):
+            TabularModule.setup(self, "fit")
+        return []
+
+    # Training
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
+
+    def loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        return training_loss(self.criterion, outputs, target, weights)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        inputs, *target_and_weights = batch
+        loss = self.loss(self(inputs), *target_and_weights)
+        for penalty in self.penalties:
+            loss = loss + penalty(inputs)
+        return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Logging each step would cost as much as the step, and checking it would stall a GPU.
         if outputs and "loss" in outputs:
             self._losses.append(outputs["loss"])
+        if batch_idx == 0 and not self.held_out:
+            self.sample_inputs = batch[0]
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
@@ -207,98 +185,103 @@ class TabularModule(QuickAttributes, LightningModule):
 
     # Scoring
 
+    def _evaluation_step(self, batch: Batch) -> None:
+        inputs, *target_and_weights = batch[:3]
+        if not self._outputs:
+            self.sample_inputs = inputs
+        self._outputs.append((self(inputs).float().cpu(), *(part.cpu() for part in target_and_weights)))
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._remember(batch)
+        self._evaluation_step(batch)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._remember(batch)
+        self._evaluation_step(batch)
 
     def on_validation_batch_end(self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if len(self._seen) <= batch_idx:  # a subclass has replaced the step
-            self._remember(batch)
+        if len(self._outputs) <= batch_idx:  # a subclass has replaced the step
+            self._evaluation_step(batch)
 
     on_test_batch_end = on_validation_batch_end
 
-    def _remember(self, batch: Batch) -> None:
-        self._seen.append((self(batch[0]).float().cpu(), *(part.cpu() for part in batch[1:3])))
-
-    def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
-        """Class probabilities, or one column of values in the target's units."""
-        inputs = batch if isinstance(batch, Tensor) else batch[0]
-        return self._answers(self(inputs).cpu())
-
-    def _answers(self, outputs: Tensor) -> Tensor:
-        if self.preprocessing is not None:
-            return self.preprocessing.encoder.answer(outputs)
-        return outputs.double().softmax(1) if outputs.shape[1] > 1 else outputs.double()
-
     def on_validation_epoch_end(self) -> None:
-        self._score("val", fully=self.trainer.state.fn != "fit" or self.score_every_epoch or self._is_watched())
+        self.evaluate("val")
 
     def on_test_epoch_end(self) -> None:
-        self._score("test", fully=True)
+        self.evaluate("test")
 
-    def _is_watched(self) -> bool:
-        """Whether a callback or the schedule monitors a metric that is not one of the quick ones."""
+    def evaluate(self, part: str) -> None:
+        """Score the outputs of the epoch that has just ended."""
+        has_table = isinstance(self.data, TableModule)
+        self.held_out = self.data.prepared.collate(part, self._outputs) if has_table else [concatenate(self._outputs)]
+        self._outputs = []
+        outputs, target, *_ = concatenate(self.held_out)
+        loss = standard_loss(outputs, target.float() if target.is_floating_point() else target)
+        self._require_finite(outputs.sum() + loss, "loss")
+        if has_table:
+            predictions = self.data.prepared.predictions(part, outputs, target)
+        else:
+            predictions = Predictions(np.arange(0), self.decode_target(target).numpy(), self.decode(outputs).numpy())
+        self.log_scores(part, predictions, loss=float(loss))
+
+    def log_scores(self, part: str, predictions: Predictions, **others: float) -> None:
+        headline = "accuracy" if self.out_features > 1 else "rmse"
+        names = None if self._wants_all_metrics(f"val_{headline}") else [headline]
+        self.predictions[part] = predictions
+        self.scores[part] = {**others, **self.metrics.score(predictions.answers, predictions.target, names)}
+        for name, value in self.scores[part].items():
+            if value is not None:
+                self.log(f"{part}_{name}", value, prog_bar=name == headline, batch_size=1, sync_dist=True)
+
+    def _wants_all_metrics(self, headline: str) -> bool:
+        """They take as long as a small epoch, so in training they wait until something monitors one."""
         watchers = [*self.trainer.callbacks, *self.trainer.lr_scheduler_configs]  # type: ignore[attr-defined]
         monitored = {getattr(watcher, "monitor", None) for watcher in watchers}
-        return bool(monitored - {None, "train_loss", *QUICK_METRICS})
+        is_monitored = bool(monitored - {None, "train_loss", "val_loss", headline})
+        return self.trainer.state.fn != "fit" or self.score_every_epoch or is_monitored
 
-    def _gather(self) -> Rows:
-        """The rows of all processes."""
-        shares: list[Any] = [self._seen] * self.trainer.world_size
-        if len(shares) > 1:
-            torch.distributed.all_gather_object(shares, self._seen)
-        return _joined([batch for share in shares for batch in share])
+    # Predicting
 
-    def _by_member(self) -> list[Rows]:
-        """A bag's validation rows, without those that only filled up a member's batches."""
-        found = []
-        for number, member in enumerate(self.data.prepared.members):
-            own = _joined([[part.chunk(self.members)[number] for part in batch] for batch in self._seen])
-            found.append(tuple(part[: len(member.val)] for part in own))
-        return found
+    def predict_step(self, batch: Batch | Tensor, batch_idx: int) -> Tensor:
+        inputs = batch if isinstance(batch, Tensor) else batch[0]
+        return self.decode(self(inputs).cpu())
 
-    def _score(self, part: str, fully: bool) -> None:
-        rows = self._by_member() if self.members and part == "val" else [self._gather()]
-        self._seen = []
-        if part == "val":
-            self.held_out = rows
-        outputs, target, *_ = _joined(rows)
-        loss = standard_loss(outputs, target)
-        self._require_finite(outputs.sum() + loss, "loss")
-        scores: metrics.Scores = {"loss": float(loss)}
-        answers = self._answers(outputs)
-        if target.is_floating_point():
-            target = self._answers(target.view(-1, 1))[:, 0]
-        if fully or target.is_floating_point():
-            scores |= metrics.score(answers.numpy(), target.numpy(), self.extra_metrics)
-        else:
-            scores["accuracy"] = float((outputs.argmax(1) == target).double().mean())
-        self.evaluations[part] = Evaluation(answers.numpy(), target.numpy(), scores)
-        for name, value in scores.items():
-            if value is not None:  # every process holds the same value
-                shown = part == "val" and name in ("accuracy", "rmse")
-                self.log(f"{part}_{name}", value, prog_bar=shown, batch_size=1)
+    def decode(self, outputs: Tensor) -> Tensor:
+        """Class probabilities, or one column of values in the target's units."""
+        if self.preprocessing is not None:
+            return self.preprocessing.encoder.target.decode(outputs)
+        return outputs.double().softmax(1) if outputs.shape[1] > 1 else outputs.double()
 
-    # Checkpoints
+    def decode_target(self, target: Tensor) -> Tensor:
+        return self.decode(target.view(-1, 1))[:, 0] if target.is_floating_point() else target
+
+    def predicting_part(self) -> nn.Module:
+        """The network alone, unless a subclass's `forward` makes more of it."""
+        return self.network if type(self).forward is TabularModule.forward else self
+
+    # Results and checkpoints
+
+    def results(self) -> dict[str, Any]:
+        """What result.json says of the model."""
+        return {"model": self.name, "width": max(self.hidden, default=0)}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Hyper-parameters may be any objects, and a checkpoint holds only tensors and plain values.
         hyper_parameters = checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, {}) | {"loss": self.criterion}
         checkpoint["kanbench"] = checkpoints.describe(self.preprocessing) | {
-            "ends": self.ends,
+            "widths": [self.in_features, self.out_features],
             "model": self.config or checkpoints.plain_options(type(self), hyper_parameters),
             "random_state": torch.get_rng_state(),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        trained = checkpoints.read_preprocessing(checkpoint)
-        if self.preprocessing is not None and trained is not None:
-            self.preprocessing.require_same_inputs(trained)
-        checkpoints.load_weights(self, checkpoint["state_dict"])
-        if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+        checkpoints.restore(self, checkpoint)
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
             self._random_state = checkpoint["kanbench"].get("random_state")
+
+    def on_train_start(self) -> None:
+        if self._random_state is not None:  # so that a resumed run drops the same units as an unbroken one
+            torch.set_rng_state(self._random_state)
+            self._random_state = None
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -11,13 +11,14 @@ import pyarrow.csv
 import torch
 
 from kanbench import UserError
+from kanbench.data.encoder import MissingIndicator
 from kanbench.data.files.cells import Cells, read_cells
 from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.infer import trained_features
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import BLANK
-from kanbench.reporting.decision import Decision
-from kanbench.reporting.results import number, spreadsheet_text
+from kanbench.scores import number, spreadsheet_text
+from kanbench.training.decision import Decision
 from kanbench.training.saved import Predictor
 from kanbench.training.threads import using_threads
 
@@ -27,13 +28,13 @@ ROWS_PER_CHUNK = 50_000
 def _strange_rows(predictor: Predictor, features: pd.DataFrame) -> Iterator[str]:
     """Counts of the values that training did not prepare the model for."""
     schema, encoder = predictor.schema, predictor.encoder
-    had_gaps = set(encoder.flagged.tolist())
+    had_gaps = {at for block in encoder.blocks if isinstance(block, MissingIndicator) for at in block.columns.tolist()}
     for position, name in enumerate(schema.numbers):
         values = features[name].to_numpy()
         if position not in had_gaps and (blank := np.isnan(values).sum()):
             usual = number(encoder.fill[position].item())
             yield f"{name}: {blank:,} row(s) are blank, as none was in training. They count as the median, {usual}."
-        low, high = encoder.ends[:, position].tolist() if len(encoder.ends) else (-np.inf, np.inf)
+        low, high = encoder.range[:, position].tolist()
         if outside := ((values < low) | (values > high)).sum():
             is_date = name.endswith(" (day count)")
             ends = (str(np.datetime64(int(end), "D")) if is_date else number(end, digits=7) for end in (low, high))
@@ -68,23 +69,26 @@ def predict_file(
     decision: Decision | None = None,
 ) -> tuple[int, list[str]]:
     """Write a row of predictions for each row of the file, and return their number and what the user should know."""
+    predictor.require_usable()
     schema, classes = predictor.schema, predictor.schema.classes or []
     cells = read_cells(path, options, [column.name for column in schema.columns])
-    chances = [f"probability_{label}" for label in classes]
-    kept, notes = _kept(cells, keep, ["prediction", *chances]), cells.notes
+    headings = [f"probability_{label}" for label in classes]
+    kept, notes = _kept(cells, keep, ["prediction", *headings]), cells.notes
     features = trained_features(cells, schema, options)
     del cells
     labels = pa.array([spreadsheet_text(label) for label in classes])
 
     def score(start: int) -> pa.Buffer:
         rows = slice(start, start + ROWS_PER_CHUNK)
-        answers = predictor.predict(features.iloc[rows])
+        predictions = predictor.predict(features.iloc[rows])
         columns = {name: values[rows] for name, values in kept.items()}
         if classes:
-            columns["prediction"] = labels.take(decision.labels(answers, classes) if decision else answers.argmax(1))
-            columns |= dict(zip(chances, answers.T.astype("float32")))
+            columns["prediction"] = labels.take(
+                decision.labels(predictions, classes) if decision else predictions.argmax(1)
+            )
+            columns |= dict(zip(headings, predictions.T.astype("float32")))
         else:
-            columns["prediction"] = answers[:, 0]
+            columns["prediction"] = predictions[:, 0]
         text = pa.BufferOutputStream()
         pyarrow.csv.write_csv(pa.table(columns), text, pyarrow.csv.WriteOptions(include_header=start == 0))
         return text.getvalue()

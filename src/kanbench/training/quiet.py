@@ -15,6 +15,7 @@ _IRRELEVANT_WARNINGS = (
     "The dirpath has changed",  # a resumed run gets a folder of its own
     "Experiment logs directory .* exists",
     "GPU available but not used",
+    ".*configure_optimizers` returned `None`",  # a baseline
     r".*isinstance\(treespec, LeafSpec\)",
     "The `srun` command is available",
     r"(?s).*v5\.0\.0",  # jsonargparse announces changes in a release that kanbench does not accept,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from kanbench import UserError
+from kanbench import UserError, class_path
 
 ALWAYS_TRUSTED = ("kanbench", "torch.nn", "torch.optim", "lightning.pytorch.cli")
 # Options of a module that are called later, with the widths, the parameters or the optimiser.
@@ -36,6 +36,8 @@ def find_class(path: str, base: type, trusted: Sequence[str]) -> Any:
 
 
 def _option(value: Any, trusted: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_option(item, trusted) for item in value]
     return build(value, nn.Module, trusted) if isinstance(value, dict) and "class_path" in value else value
 
 
@@ -63,7 +65,7 @@ def build_module(base: type, section: Mapping[str, Any], trusted: Sequence[str],
     stored = dict(section)
     path = stored.pop("class_path", None)
     # A subclass may load the stock module's checkpoint.
-    is_ancestor = path in (None, *(f"{kind.__module__}.{kind.__qualname__}" for kind in base.__mro__))
+    is_ancestor = path in (None, *map(class_path, base.__mro__))
     kind = base if is_ancestor else find_class(path, base, trusted)
     arguments = dict(options)
     for name, value in stored.items():

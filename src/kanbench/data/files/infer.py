@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from kanbench import UserError
 from kanbench.data.files import roles, values
-from kanbench.data.files.cells import Cells, read_cells
+from kanbench.data.files.cells import Cells, cells_of, read_cells
 from kanbench.data.files.columns import ColumnReader
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.files.targets import put_last, read_target
@@ -52,6 +52,14 @@ def _times(reader: ColumnReader, name: str) -> pd.Series:
     return times
 
 
+def as_times(column: pd.Series) -> pd.Series:
+    """A DataFrame's column of times, with text read as a file's is, so that it sorts in order of time."""
+    is_ordered = column.dtype.ordered if column.dtype == "category" else not pd.api.types.is_string_dtype(column.dtype)
+    if is_ordered and column.notna().all():
+        return column
+    return _times(ColumnReader(cells_of(column.astype(object).to_frame("order_by")), ReadOptions()), "order_by")
+
+
 class _Features:
     """Reads a file's features, and keeps a line on each column."""
 
@@ -87,11 +95,12 @@ class _Features:
         return [parsed for name, parsed in self.parsed.items() if name not in self.left_out]
 
     def line(self, name: str) -> str:
+        """How a column was read, or why it is not used."""
         if name in self.left_out:
-            return f"  {name}: left out, {self.left_out[name]}"
+            return f"left out, {self.left_out[name]}"
         column, cells = self.parsed[name]
         is_code = column.kind == "category" and name not in self.kinds and self.reader.guess_kind(name) == "number"
-        return f"  {name}: {_describe(column, cells, is_code)}"
+        return _describe(column, cells, is_code)
 
 
 def read_table(
@@ -105,7 +114,7 @@ def read_table(
     weight_by: str | None = None,
     trained: Schema | None = None,
 ) -> Table:
-    """The table's `notes` say what was understood. With `trained`, the columns are that model's, and none is judged."""
+    """The table says how it was read. With `trained`, the columns are that model's, and none is judged."""
     cells = read_cells(path, options, [target])
     reader, notes = ColumnReader(cells, options), cells.notes
     if cells.frame.shape[1] == 1:
@@ -142,9 +151,9 @@ def read_table(
             f"scores are for new values of it. To use it as a feature instead, add --categorical {group_by!r}."
         )
     features.leave_out_useless()
-    lines = [features.line(name) for name in names]
+    readings = {name: features.line(name) for name in names}
     if not features.kept:
-        reasons = "; ".join(line.strip() for line in lines[:10])
+        reasons = "; ".join(f"{name}: {readings[name]}" for name in names[:10])
         raise UserError(f"no column is left to predict from ({reasons}). --numeric or --categorical keeps one.")
 
     frame = features_of(features.kept)
@@ -161,10 +170,8 @@ def read_table(
         table.times, table.time_values = pd.factorize(times.loc[frame.index], sort=True)
     if weight_by:
         table.weights = reader.numbers(reader.find(weight_by))[1].to_numpy(float)
-    goal = f"Task: {task} of {target!r}"
-    if table.classes:
-        goal += f", {len(table.classes)} classes: {', '.join(table.classes[:12])}" + ", ..." * (len(table.classes) > 12)
-    table.notes = [goal, f"Rows: {len(frame):,}", *notes, "Columns:", *lines]
+    table.notes, table.readings = notes, readings
+    table.left_out = {name: features.left_out[name] for name in names if name in features.left_out}
     return table
 
 

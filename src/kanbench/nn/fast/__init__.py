@@ -2,13 +2,14 @@
 
 from kanbench.nn.fast.check import using_definitions
 from kanbench.nn.fast.dense import mlp, silu_dropout
-from kanbench.nn.fast.gate import KERNEL, allows, paths_taken, using_kernels
+from kanbench.nn.fast.gate import KERNEL, allows, compute_path, paths_taken, using_kernels
 from kanbench.nn.fast.spline import spline_layers
 from kanbench.nn.fast.trees import leaves
 
 __all__ = [
     "KERNEL",
     "allows",
+    "compute_path",
     "leaves",
     "mlp",
     "paths_taken",

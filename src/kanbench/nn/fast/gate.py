@@ -91,3 +91,11 @@ def _passed_check(module: nn.Module, parts: Sequence[Any], x: Tensor) -> bool:
 @cache
 def _own_classes(kind: Any) -> list[type]:
     return [base for base in kind.__mro__ if base not in (nn.Module, object)]
+
+
+def compute_path() -> tuple[str, str | None]:
+    """Whether the `kernel`, `plain` torch or a `mixed` path has run since `paths_taken` was cleared, and why plain."""
+    obstacles = "; ".join(sorted(paths_taken - {KERNEL}))
+    if KERNEL in paths_taken:
+        return ("mixed", obstacles) if obstacles else ("kernel", None)
+    return "plain", obstacles or "this backbone has no kernel"
