@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-ranges benchmark figures
+.PHONY: demo test test-ranges benchmark gpu-check figures
 
 demo: .venv/.installed
 	$(BIN)/kanbench sweep configs/sweeps/quick.yaml
@@ -29,8 +29,13 @@ figures: .venv/.installed-dev
 
 # The peers need only what is installed already, not the rest of what their packages ask for.
 benchmark: .venv/.installed-dev
-	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14 pytabkit==1.8.0
+	$(INSTALL) --no-deps inkan==0.5.2 imodelsx==1.0.14 pykan==0.2.8 pytabkit==1.8.0
 	$(BIN)/python benchmarks/run.py $(PARTS)
+
+gpu-check: .venv/.installed-dev
+	$(INSTALL) --no-deps inkan==0.5.2
+	$(BIN)/pytest tests/devices
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

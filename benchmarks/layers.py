@@ -34,7 +34,7 @@ PAPER_SHAPES = [
 ]
 
 
-def _compiled_inkan(widths: list[int], grid_size: int = 5) -> nn.Module:
+def compiled_inkan(widths: list[int], grid_size: int = 5) -> nn.Module:
     from inkan import KANNetwork
 
     torch.compiler.reset()  # each shape gets its own specialised code
@@ -50,7 +50,7 @@ def _against_peers(shapes: list[Shape], work: Callable[..., object]) -> Iterator
     ratios = []
     for widths, batch, grid_size in shapes:
         x = torch.randn(batch, widths[0])
-        networks = [build(widths, grid_size) for build in (KAN, _compiled_inkan, cox_de_boor_kan)]
+        networks = [build(widths, grid_size) for build in (KAN, compiled_inkan, cox_de_boor_kan)]
         ours, *peers = race([partial(work, network, x) for network in networks])
         ratios.append([peer / ours for peer in peers])
         yield [widths, batch, grid_size, f"{ours * 1e6:,.0f}", *(f"{ratio:.1f}x" for ratio in ratios[-1])]
@@ -66,20 +66,20 @@ def layer(shapes: list[Shape] = SHAPES) -> None:
         table(f"Forward and backward, {threads} thread(s)", _HEADINGS, _against_peers(shapes, _both_passes))
 
 
-def _drawn(count: int, *ranges: tuple[int, int]) -> list[Shape]:
+def drawn(count: int, *ranges: tuple[int, int]) -> list[Shape]:
     """Widths, batch and grid size, drawn log-uniformly. Whoever tunes on these should change the seed."""
     generator = random.Random(1)
-    drawn = ([round(low * (high / low) ** generator.random()) for low, high in ranges] for _ in range(count))
-    return [(widths, batch, grid_size) for *widths, batch, grid_size in drawn]
+    sizes = ([round(low * (high / low) ** generator.random()) for low, high in ranges] for _ in range(count))
+    return [(widths, batch, grid_size) for *widths, batch, grid_size in sizes]
 
 
 def untuned() -> None:
-    layer(_drawn(12, (7, 512), (1, 256), (2, 26), (64, 4096), (3, 20)))
+    layer(drawn(12, (7, 512), (1, 256), (2, 26), (64, 4096), (3, 20)))
 
 
 def wide_layers() -> None:
     torch.set_num_threads(1)
-    shapes = _drawn(8, (16, 512), (128, 512), (64, 2048), (3, 20))
+    shapes = drawn(8, (16, 512), (128, 512), (64, 2048), (3, 20))
     table("One wide layer, forward and backward, 1 thread", _HEADINGS, _against_peers(shapes, _both_passes))
 
 
@@ -104,7 +104,7 @@ def plain() -> None:
             x, network = torch.randn(batch, widths[0]), KAN(widths, grid_size)
             mlp = nn.Sequential(nn.Linear(*widths[:2]), nn.SiLU(), nn.Linear(*widths[1:]))
             kept = _kept_for_backward(network, x) / _kept_for_backward(mlp, x)
-            contenders = _compiled_inkan(widths, grid_size), network, torch.compile(network)
+            contenders = compiled_inkan(widths, grid_size), network, torch.compile(network)
             peer, *ours = race([partial(_both_passes, own, x) for own in contenders])
             yield [widths, batch, grid_size, f"{kept:.1f}", *(f"{peer / own:.2f}x" for own in ours)]
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import commands
+import functions
 import layers
 import rivals
 
@@ -28,6 +29,9 @@ IN_MEMORY = {
 ON_DISK = {
     work.__name__: work
     for work in (
+        functions.precise,
+        functions.scaling,
+        functions.snapping,
         commands.start,
         commands.private,
         commands.tables,

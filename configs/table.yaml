@@ -2,3 +2,6 @@
 # Your own file. `kanbench fit --data.help kanbench.data.user.File` lists its options.
 data:
   class_path: kanbench.data.user.File
+model:
+  lr_scheduler:
+    class_path: kanbench.training.optim.LateDecay

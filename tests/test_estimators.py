@@ -13,6 +13,7 @@ from kanbench import estimators
 from kanbench.estimators import KANClassifier, KANRegressor
 
 
+@pytest.mark.slow
 @parametrize_with_checks([KANClassifier((6,), members=2, epochs=6), KANRegressor((6,), members=2, epochs=6)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -23,6 +24,7 @@ def frame(customers):
     return pd.read_csv(customers, parse_dates=["joined"]).drop(columns="id")
 
 
+@pytest.mark.slow
 def test_mixed_frames_in_a_search(frame):
     features = frame.drop(columns=["spend", "tier"])
     features.loc[::9, "plan"] = None
@@ -63,6 +65,7 @@ def test_a_bad_option_is_named(frame, options):
         KANRegressor(**options).fit(frame[["age"]], frame.spend)
 
 
+@pytest.mark.slow
 def test_weights_decide_between_rows_that_disagree():
     generator = np.random.default_rng(0)
     x, is_high = generator.normal(size=(600, 2)), generator.random(600) < 0.2

@@ -58,6 +58,7 @@ def test_the_rule():
         outputs.claim("this job", path)
 
 
+@pytest.mark.slow
 def test_predict_and_export(cli, refused, tier_run, spend_run, customers):
     shutil.copy(customers, "new.csv")
     os.mkfifo("pipe")
@@ -85,6 +86,7 @@ def test_explain_and_save(cli, refused, spend_run, tier_run):
         load_run(spend_run).save(".")
 
 
+@pytest.mark.slow
 def test_sweeps_and_reports(cli, refused, repo):
     for name in ("one.yaml", "two.yaml", "fair.yaml"):
         Path(name).write_text(SWEEP)
@@ -123,6 +125,7 @@ def quick_compare(monkeypatch, customers):
     return lambda name, *args: ("compare", name, "--target", "tier", "--workers=1", *args)
 
 
+@pytest.mark.slow
 def test_compare_keeps_the_users_files(cli, refused, quick_compare):
     refused("results.csv", *quick_compare("results.csv", "--out", "."))
     Path("theirs/best").mkdir(parents=True)
@@ -142,6 +145,7 @@ def test_compare_keeps_the_users_files(cli, refused, quick_compare):
     assert not Path("study/best/explain.html").exists()
 
 
+@pytest.mark.slow
 def test_two_tables_never_share_a_default_folder(cli, quick_compare):
     for name in ("sales.2023.csv", "sales.2024.csv", "sales.2024.csv"):
         cli(*quick_compare(name))

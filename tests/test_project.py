@@ -40,7 +40,8 @@ def check_the_extensions_had_effects():
     assert chosen.test_score.equals(chosen.test_brier)
 
 
-@pytest.mark.parametrize("page", ["baselines", "configuration", "datasets", "extending", "layer"])
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["baselines", "configuration", "datasets", "extending", "functions", "layer"])
 def test_doc_examples_run(page, cli, tmp_path, monkeypatch):
     """A block that starts with a file name in a comment is saved. Other `python` and `sh` blocks are run."""
     monkeypatch.chdir(tmp_path)
@@ -61,6 +62,7 @@ def test_doc_examples_run(page, cli, tmp_path, monkeypatch):
         check_the_extensions_had_effects()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run(path, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "results", tmp_path / "results")
@@ -78,6 +80,7 @@ def test_notebooks_run(path, tmp_path, monkeypatch):
     assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
+@pytest.mark.slow
 def test_a_wheel_carries_its_configs_and_data(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")

@@ -57,6 +57,7 @@ def test_a_baseline_that_was_not_stored_says_how_to_get_it(cli):
         cli("predict", "boosting", "rows.csv", "--out", "out.csv")
 
 
+@pytest.mark.slow
 def test_a_study_opens_and_resumes(cli, capsys):
     columns = ["model", "fold", "val_auroc", "test_auroc", "test_accuracy"]
     before, files = pd.read_csv("study/results.csv"), set(Path("study").rglob("*"))
@@ -84,6 +85,7 @@ def assert_predicts(cli, run, expected):
     pd.testing.assert_frame_equal(pd.read_csv(f"{Path(run).name}_now.csv"), pd.read_csv(expected), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*FORMAT_2_NETWORKS, "trivial", "linear", "boosting", "lightgbm", "catboost", "forest"]
 )
@@ -109,6 +111,7 @@ def test_a_stored_config_keeps_its_split_until_told_otherwise(format_2):
     assert stored == kept.result["split_hash"] != mended.result["split_hash"]
 
 
+@pytest.mark.slow
 def test_a_tuned_study_of_format_2_opens_and_resumes(format_2, cli, capsys):
     results, blends = (pd.read_csv(f"study/{name}.csv") for name in ("results", "blends"))
     Path("study/blends.csv").unlink()

@@ -1,6 +1,7 @@
 # kanbench sweep configs/sweeps/arena.yaml
 # TabArena's protocol on its first split: bags of eight, tuned and blended by their out-of-fold predictions.
 # It needs the rivals extra, and the tables as a folder named tabarena in the data folder: see docs/datasets.md.
+# With the openml extra, `--datasets tabarena_32` downloads the same tables and their official splits instead.
 title: The KAN on TabArena
 trials: 12
 published: groups/tabarena_published.csv
@@ -11,12 +12,13 @@ published_counterparts:
   lightgbm (blended): GBM (tuned + ensemble)
   catboost: CAT (default)
 notes:
-  - The tables were rebuilt from third-party copies, and their splits regenerated with OpenML's algorithm.
+  - Unless they came from OpenML, the tables were rebuilt from third-party copies, and their splits regenerated with its algorithm.
   - As in TabArena, the test split ignores duplicate rows. The members' folds respect them.
   - CatBoost is not run on MIC, where its bag would take hours. The standing among published methods has that table.
 set: {data.members: 8}
 datasets:
   rebuilt: {folder: tabarena}
+  tabarena_32: {optional: true}
 models:
   kan: {configs: [recipes/bagged.yaml], space: spaces/bagged_kan.yaml}
   mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/bagged_mlp.yaml}

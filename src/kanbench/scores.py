@@ -28,11 +28,11 @@ class Score:
         """The distance from a perfect score, taken to be 1 or 0, so that lower is always better."""
         return 1 - value if self.higher_is_better else value
 
-    def format(self, value: float, sign: str = "") -> str:
-        """For a table: a share in per cent, and any other score to four digits."""
+    def format(self, value: float, sign: str = "", digits: int = 4) -> str:
+        """For a table: a share in per cent, and any other score to so many digits."""
         if self.in_per_cent and math.isfinite(value):
             return f"{100 * value:{sign}.2f}"
-        return (sign if value >= 0 else "") + number(value)
+        return (sign if value >= 0 else "") + number(value, digits)
 
     def in_words(self, value: float) -> str:
         """For a sentence."""

@@ -115,6 +115,7 @@ def test_a_download_that_was_cut_off_is_not_kept(server, tmp_path, page, lines):
     assert len(OpenML(task_id=7).table.target) == ROWS
 
 
+@pytest.mark.slow
 def test_a_sweep_over_a_group_says_which_tasks_it_could_not_get(server, cli, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("groups").mkdir()
@@ -167,3 +168,19 @@ def test_an_index_may_be_a_spreadsheets_and_an_odd_cell_is_named(tmp_path):
 def test_a_copy_of_a_tabarena_table(real_data):
     data = Indexed(folder=str(real_data("tabarena")), entry="anneal")
     assert data.table.features.shape == (898, 38) and len(data.prepared.split.test) == 300
+
+
+def test_a_sparse_data_set_has_zeros_where_it_has_no_cell(server):
+    rows = [f"{{{'0 2.5, ' * (row % 4 > 0)}1 {row % 3}, 2 {row % 2}}}" for row in range(ROWS)]
+    header = "@relation t\n@attribute size numeric\n@attribute code {0,1,2}\n@attribute kind {0,1}\n@data\n"
+    server.pages["/rows"] = header + "\n".join(rows)
+    server.pages["/api/v1/xml/data/5"] = server.pages["/api/v1/xml/data/5"].replace("ARFF", "Sparse_ARFF")
+    table = OpenML(task_id=7).table
+    assert table.features["size"].tolist() == [0, 2.5, 2.5, 2.5] * 15 and table.classes == ["0", "1"]
+    assert table.features.code.tolist() == ["0", "1", "2"] * 20
+
+
+def test_the_tabarena_study_can_take_its_tables_from_openml(repo):
+    sweep = read_sweep(repo / "configs/sweeps/arena.yaml", ["tabarena_32"])
+    assert set(sweep.datasets) == set(pd.read_csv(repo / "results/arena/results.csv").dataset)
+    assert sweep.datasets["MIC"].default["data"]["class_path"].endswith("OpenML")

@@ -76,6 +76,7 @@ SAME = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", SAME)
 def test_reads_like_the_clean_file(read, form):
     clean, table = read(CLEAN), read(SAME[form], target="BOUGHT")

@@ -39,6 +39,7 @@ def held_out_folds(features, target):
     return [(split.train, split.test) for split in splits]
 
 
+@pytest.mark.slow
 @given(levels=SHAPES, rows=st.sampled_from([2000, 4000]), share=st.sampled_from([0.3, 0.5]), seed=st.integers(0, 99))
 def test_a_shuffled_target_scores_as_chance(levels, rows, share, seed):
     generator = np.random.default_rng(seed)
@@ -49,6 +50,7 @@ def test_a_shuffled_target_scores_as_chance(levels, rows, share, seed):
         assert lookup_auroc(keys, target, parts) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 @given(
     shops=st.sampled_from([30, 200, 500]),
     extra=st.lists(st.sampled_from(["town", "floor space", "plan", "weekday", "noise"]), min_size=1, unique=True),
@@ -71,6 +73,7 @@ def test_irrelevant_columns_do_little_harm(shops, extra, seed):
     assert scores[0] > 0.58 and scores[1] > scores[0] - 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [0.3, 1, 2, 9])
 @pytest.mark.parametrize("kind", ["discrete", "continuous", "named"])
 def test_copied_rows_stay_together(kind, copies):

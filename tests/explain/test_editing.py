@@ -80,6 +80,7 @@ def test_pruning_removes_what_is_unused_from_the_tensors():
     assert_close(network(x), before)
 
 
+@pytest.mark.slow
 @given(st.sampled_from([KAN, RBFKAN, SplineMLP]), st.floats(0, 0.99), st.floats(0, 0.99), st.floats(0, 0.99))
 def test_any_pruning_leaves_a_network_that_reloads(kind, edges, nodes, inputs):
     torch.manual_seed(0)

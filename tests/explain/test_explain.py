@@ -33,6 +33,7 @@ def test_an_additive_models_curves_are_exact_and_in_raw_units(spend_run):
     assert bars["Plus"] - bars["Basic"] == pytest.approx(300, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_page_holds_its_figures(cli, tier_run, customers, tmp_path):
     cli("explain", tier_run, "--out", tmp_path, "--data", shutil.copy(customers, tmp_path))
     page = (tmp_path / "explain.html").read_text()
@@ -40,6 +41,7 @@ def test_the_page_holds_its_figures(cli, tier_run, customers, tmp_path):
     assert f"right {load_run(tier_run).result['test_accuracy']:.1%} of the time" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["rbf", "spline_mlp", "additive"])
 def test_other_backbones_are_explained_after_pruning(fit, backbone):
     run = load_run(
@@ -55,6 +57,7 @@ def test_other_backbones_are_explained_after_pruning(fit, backbone):
     assert "Diagram" in explain(prune_run(run, inputs=0.7, tolerance=1, epochs=1)[0]).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["recipes/bagged", "baselines/boosting"])
 def test_any_models_effects_are_what_predict_gives(fit, customers, tmp_path, model):
     frame = pd.read_csv(customers).assign(town=lambda rows: [f"T{row % 40 // 3 * (row % 2)}" for row in rows.index])
@@ -84,6 +87,7 @@ def test_another_table_is_refused(cli, tier_run, customers, tmp_path):
         cli("explain", tier_run, "--data", tmp_path / "other.csv")
 
 
+@pytest.mark.slow
 def test_a_date_is_set_as_a_whole_and_a_known_interaction_is_found(cli, fit, tmp_path):
     generator, rows = np.random.default_rng(0), 1500
     days = pd.Timestamp("2021-01-01") + pd.to_timedelta(generator.integers(900, size=rows), "D")

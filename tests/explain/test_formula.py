@@ -60,6 +60,7 @@ def test_a_constant_that_is_not_round_stays():
 TERMS = ["x", "x*y", "exp(-x**2/(2*s**2))/s", "sin(2*y)", "1/(x + s)", "log(s)*y", "sqrt(x*s)", "tanh(x - y)"]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.lists(st.sampled_from(TERMS), min_size=2, max_size=3, unique=True), st.sampled_from([0, 0.01, 0.3]))
 def test_tidying_never_lengthens_a_formula_or_makes_it_worse_on_held_out_rows(terms, noise):
@@ -94,6 +95,7 @@ def test_what_is_not_real_is_undefined():
     assert compute(sympy.log(-2.0) * SYMBOLS["x"], problem_for("x").inputs).isnan().all()
 
 
+@pytest.mark.slow
 @needs_operon
 @pytest.mark.parametrize(
     ("law", "low", "noise"),
@@ -109,6 +111,7 @@ def test_a_law_is_recovered_among_other_columns(fit_table, tmp_path, law, low, n
     assert formula.fidelity == pytest.approx(formula.network_scores["r2"], abs=0.05)
 
 
+@pytest.mark.slow
 @needs_operon
 def test_a_common_category_a_blank_and_a_distant_number_are_variables(fit_table, tmp_path):
     generator, rows = np.random.default_rng(0), 1500
@@ -129,6 +132,7 @@ def test_a_common_category_a_blank_and_a_distant_number_are_variables(fit_table,
     assert str(year).endswith(f"minus {year.origin:.0f}")
 
 
+@pytest.mark.slow
 @needs_operon
 def test_the_seed_fixes_the_formula_and_effort_lengthens_the_search(gamma_run, monkeypatch, brief_rounds):
     run, searches = load_run(gamma_run), []
@@ -139,6 +143,7 @@ def test_the_seed_fixes_the_formula_and_effort_lengthens_the_search(gamma_run, m
     assert searches == [formulas.ROUNDS, 2 * formulas.ROUNDS]
 
 
+@pytest.mark.slow
 @needs_operon
 def test_gammas_formula_scores_as_printed_and_close_to_its_network(gamma_run):
     run = load_run(gamma_run)
@@ -153,6 +158,7 @@ def test_gammas_formula_scores_as_printed_and_close_to_its_network(gamma_run):
     assert r"\mathrm{fAlpha}" in formula.latex
 
 
+@pytest.mark.slow
 @needs_operon
 def test_the_page_says_what_a_formula_was_fitted_to(cli, tier_run, spend_run, tmp_path, monkeypatch, brief_rounds):
     monkeypatch.setattr(formulas, "ROUNDS", 1)

@@ -15,6 +15,7 @@ from kanbench.training.bags.networks import Bag, StackedBag, bag_of
 from kanbench.training.muon import Muon, orthogonalised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [KAN, MLP, GatedKAN, GatedMLP])
 @given(size=st.integers(1, 4), rows=st.integers(1, 40), inputs=st.integers(1, 9), linear=st.integers(0, 9))
 def test_a_stack_has_its_members_outputs_and_gradients(kind, size, rows, inputs, linear):
@@ -122,3 +123,16 @@ def test_muon_moves_each_member_as_it_would_alone_and_narrow_layers_as_adamw_doe
             optimizer.step()
     torch.testing.assert_close(bag.member(1).state_dict(), members[1].state_dict(), atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(gate, twin)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_muon_in_half_precision_follows_full_precision(dtype):
+    full = nn.Linear(8, 16)
+    half = copy.deepcopy(full).to(dtype)
+    for layer in (full, half):
+        optimizer, generator = Muon(layer.parameters()), torch.Generator().manual_seed(0)
+        for _ in range(3):
+            for weight in layer.parameters():
+                weight.grad = (1e-3 * torch.randn(weight.shape, generator=generator)).to(weight.dtype)
+            optimizer.step()
+    torch.testing.assert_close(half.float().state_dict(), full.state_dict(), atol=0.01, rtol=0)

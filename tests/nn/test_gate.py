@@ -147,12 +147,14 @@ def installed(repo, tmp_path):
 DROPOUT = "import torch; from kanbench.nn import fast; print(float(fast.silu_dropout(torch.ones(1), 0)))"
 
 
+@pytest.mark.slow
 def test_kernels_run_with_nowhere_to_keep_them(installed, tmp_path):
     (installed / "__pycache__").touch()  # a file in a folder's place stops even root
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(installed / "__pycache__"))
     assert python(DROPOUT, tmp_path, **nowhere).communicate()[0].startswith("0.731")
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_helper_is_compiled(installed, tmp_path):
     assert python(DROPOUT, tmp_path).communicate()[0].startswith("0.731")
     source = (installed / "common.py").read_text("utf-8")
@@ -160,6 +162,7 @@ def test_an_edit_to_a_helper_is_compiled(installed, tmp_path):
     assert python(DROPOUT, tmp_path).communicate()[0].startswith("2.193")
 
 
+@pytest.mark.slow
 def test_a_process_waits_while_another_compiles(tmp_path):
     script = """
 import threading, torch, filelock

@@ -50,6 +50,7 @@ def value_and_gradients(layer, x, kernel):
     return y, *torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()])
 
 
+@pytest.mark.slow
 @both_paths
 @pytest.mark.parametrize("degree", [1, 2, 3, 4, 5])
 def test_agrees_with_scipy(degree, kernel):
@@ -67,6 +68,7 @@ def test_kernel_agrees_with_plain_torch(inputs, outputs, rows, grid_size):
         assert_close(ours, plain, rtol=0, atol=1e-4 * (1 + plain.abs().max().item()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outputs", [3, 20])
 @pytest.mark.parametrize("degree", [1, 5])
 def test_kernel_gradients_at_other_degrees(degree, outputs):
@@ -74,6 +76,7 @@ def test_kernel_gradients_at_other_degrees(degree, outputs):
     assert_close(value_and_gradients(layer, x, True), value_and_gradients(layer, x, False), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_tiles_for_another_cpus_registers_agree(monkeypatch):
     layer, x = lively(21, 70), 2 * torch.randn(300, 21)
     own = value_and_gradients(layer, x, True)
@@ -220,6 +223,7 @@ def test_nan_spreads_and_huge_values_stay_finite(kernel, rows):
     assert all(part.isfinite().all() for part in value_and_gradients(layer, x, kernel))
 
 
+@pytest.mark.slow
 def test_copies_compiles_and_exports():
     network, x = KAN([4, 3, 2]), torch.randn(7, 4)
     buffer = io.BytesIO()

@@ -109,6 +109,7 @@ def test_the_page_in_a_browser(page):
         assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
 
 
+@pytest.mark.slow
 def test_report_does_not_import_torch(page):
     script = (
         f"import sys, kanbench.cli as c; c.main(['report', {str(page.parent)!r}]); sys.exit('torch' in sys.modules)"

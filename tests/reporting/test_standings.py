@@ -59,6 +59,7 @@ def test_errors_near_zero_do_not_hide_a_large_lead(made_up):
     assert statistics.differences(study).winner.item() == "kan"
 
 
+@pytest.mark.slow
 def test_trying_both_scales_keeps_false_findings_rare(made_up):
     generator = np.random.default_rng(0)
     study = made_up(lambda *_: generator.lognormal(0, 1), [f"set_{number}" for number in range(200)])
@@ -102,6 +103,7 @@ def test_stored_studies_are_still_judged_by_accuracy(repo):
     assert 100 * table["mean"]["gamma"] == pytest.approx(0.24, abs=0.005)
 
 
+@pytest.mark.slow
 def test_everything_is_phrased_about_the_reference(made_up, tmp_path):
     study = made_up(
         lambda _, model, fold, trial: 9 + len(model) + fold, "abc", ["kan", "mine", "boosting"], reference="mine"
@@ -156,6 +158,7 @@ def test_the_critical_difference_is_demsars():
     assert statistics.friedman(ranks)[1] == pytest.approx(1.25, abs=0.005)  # his example: 4 methods, 14 data sets
 
 
+@pytest.mark.slow
 def test_fifty_data_sets_and_ten_models_stay_readable(made_up, tmp_path):
     generator, models = np.random.default_rng(0), [f"m{number}" for number in range(10)]
     study = made_up(
@@ -201,3 +204,18 @@ def test_studies_are_joined_where_tables_and_splits_agree(made_up, tmp_path, cli
 def test_an_unknown_metric_is_refused(made_up):
     with pytest.raises(UserError, match="no metric 'mse'"):
         replace(made_up(lambda *_: 1.0), metric="mse")
+
+
+def test_a_model_that_lacks_some_splits_is_not_ranked_on_its_own(made_up):
+    study = made_up(lambda _, model, fold, trial: (fold + 1.0) * (1.5 if model == "kan" else 1))
+    study = replace(study, runs=study.runs[(study.runs.model == "mlp") | (study.runs.fold < 2)])
+    assert study.errors("a").mean().idxmin() == "kan" and list(statistics.ranking(study, "a").index) == ["mlp"]
+    assert "Not ranked on a, for lack of some splits: the KAN." in verdict(study)
+
+
+def test_the_report_is_ready_for_a_paper(made_up, tmp_path):
+    study = made_up(lambda _, model, fold, trial: fold + (1.0 if model == "kan" else 2.0), datasets="abc")
+    page = write_report(study, tmp_path / "study").read_text()
+    table = (tmp_path / "study/scores.tex").read_text()
+    assert r"\textbf{3 $\pm$ 1.6}" in table and r"\toprule" in table and r"\hline" not in table
+    assert len(list((tmp_path / "study").glob("*.pdf"))) == page.count("<img ") > 4

@@ -33,6 +33,7 @@ def analyst(cli, tmp_path, monkeypatch, capsys):
     return Analyst()
 
 
+@pytest.mark.slow
 def test_the_winner_is_handed_over_refitted_with_its_folds_scores(analyst, cli, customers, tmp_path):
     frame = pd.read_csv(customers).drop(columns="tier")
     printed = analyst.compare(frame)
@@ -59,6 +60,7 @@ def test_the_winner_is_handed_over_refitted_with_its_folds_scores(analyst, cli, 
         assert "plan: 1 row(s) are blank" in printed and "noise" not in printed
 
 
+@pytest.mark.slow
 def test_a_trend_goes_on_from_the_last_row(analyst):
     days = np.arange(560)
     frame = pd.DataFrame({"day": pd.Timestamp("2023-01-01") + pd.to_timedelta(days, "D"), "promo": days % 3 // 2})
@@ -71,6 +73,7 @@ def test_a_trend_goes_on_from_the_last_row(analyst):
         ).abs().mean() < 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rare", ["fraud", "stolen"])  # before and after "ok"
 def test_a_rare_class_gets_a_threshold_that_can_be_changed(analyst, tmp_path, rare):
     x = RANDOM(1).normal(size=(1500, 2))
@@ -95,6 +98,7 @@ def test_the_threshold_has_the_best_f1():
     assert f1_score(is_case, chances >= best_threshold(chances, is_case)) == best
 
 
+@pytest.mark.slow
 def test_no_model_predicts_a_negative_amount_and_a_wild_one_is_named(analyst):
     x = RANDOM(0).normal(size=500)
     frame = pd.DataFrame({"x": x, "claim": (100 * x + RANDOM(1).normal(0, 10, 500)).clip(min=0)})
@@ -106,6 +110,7 @@ def test_no_model_predicts_a_negative_amount_and_a_wild_one_is_named(analyst):
     assert found.min() >= 0 and found.tolist() == pytest.approx([0, 0, 100], abs=15)
 
 
+@pytest.mark.slow
 def test_options_that_look_like_yaml_stay_text(analyst):
     frame = pd.DataFrame({"null": np.arange(120) // 3, "x": RANDOM(0).normal(size=120).round(2).astype(str)})
     frame = frame.assign(**{"1e3": frame.x.astype(float) * 2})

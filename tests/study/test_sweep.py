@@ -52,6 +52,7 @@ def expected(cli, tmp_path_factory):
     return pd.read_csv(folder / "results.csv")[SCORES]
 
 
+@pytest.mark.slow
 def test_written_configs_give_the_same_numbers(cli, expected, tmp_path, capsys):
     cli("sweep", write(tmp_path), "--out", tmp_path / "out", "--write-configs", tmp_path / "jobs")
     cli("report", tmp_path / "out")
@@ -62,6 +63,7 @@ def test_written_configs_give_the_same_numbers(cli, expected, tmp_path, capsys):
     assert pd.read_csv(tmp_path / "out/results.csv")[SCORES].equals(expected)
 
 
+@pytest.mark.slow
 def test_only_changed_points_run_again(sweep, customers, tmp_path):
     path, out = shutil.copy(customers, tmp_path / "mine.csv"), tmp_path / "out"
     options = {
@@ -108,6 +110,7 @@ def test_a_wrong_key_stops_the_sweep_before_it_starts(sweep, tmp_path, changes):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("match", "column", "step"), [("parameters", "parameters", 33), ("flops", "flops_per_row", 69)]
 )
@@ -116,6 +119,7 @@ def test_matching_finds_the_nearest_size(sweep, match, column, step):
     assert abs(kan - mlp) <= step / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "points"), [("paper", 100), ("fair", 345), ("quick", 35), ("strong", 40), ("backbones", 165)]
 )
@@ -130,6 +134,7 @@ def test_poker_dealt_takes_pokers_widths_only_when_asked():
     assert read_sweep(path, ["poker_dealt"]).datasets["poker_dealt"].widths == list(range(10, 101, 10))
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_worker_and_resumes(repo, sweep, expected, tmp_path):
     out, widths = tmp_path / "out", [2, 3, 4, 5]
     command = [
@@ -178,11 +183,13 @@ def deadly_sweep(cli, own_code, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_point_that_kills_its_worker_fails_alone(deadly_sweep):
     page, finished = deadly_sweep("--workers=2")
     assert "worker process died" in page and finished == 1
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_numbers(sweep, expected, tmp_path):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(
@@ -264,6 +271,7 @@ class Net(torch.nn.Linear):
 """
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_users_code_runs_its_points_again(sweep, own_code, capsys):
     def run(helper, restart=True):
         own_code("helper", helper)
@@ -275,13 +283,14 @@ def test_an_edit_to_the_users_code_runs_its_points_again(sweep, own_code, capsys
     own_code("backbone", BACKBONE)
     first, printed = run("SIGN = 1")
     assert "Reused 0 of 4 runs.\n" in printed and "In 2 run(s), plain torch ran" in printed
-    assert "Reused 4 of 4 runs.\n" in run("SIGN = (1)  # a comment")[1]
+    assert "Reused 4 of 4 runs.\n" in run('"""A docstring."""\nSIGN = (1)  # a comment')[1]
     second, printed = run("SIGN = -1")
     assert "Reused 2 of 4 runs. The code of 2 has changed" in printed and second != first
     with pytest.raises(SystemExit, match="helper.py has changed since this process imported it"):
         run("SIGN = 2", restart=False)
 
 
+@pytest.mark.slow
 def test_kanbenchs_training_code_is_in_the_fingerprint_and_its_reports_are_not(repo, tmp_path):
     shutil.copytree(repo / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__", "shipped"))
     script = """
@@ -299,6 +308,7 @@ for name in ("reporting/figures", "explain/page", "nn/edges", "nn/fast/lanes", "
     assert done.stdout.split() == ["False"] * 2 + ["True"] * 4, done.stderr
 
 
+@pytest.mark.slow
 def test_on_a_cluster_of_one_thread_a_deadly_point_fails_alone(deadly_sweep):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **LOOPBACK) as cluster:
@@ -306,6 +316,7 @@ def test_on_a_cluster_of_one_thread_a_deadly_point_fails_alone(deadly_sweep):
     assert "worker process died" in page and finished == 1
 
 
+@pytest.mark.slow
 def test_a_cluster_that_has_lost_its_workers_ends_the_sweep(monkeypatch):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setattr(pools, "EMPTY_CLUSTER_SECONDS", 1)

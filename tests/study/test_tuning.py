@@ -1,9 +1,12 @@
 import json
+import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +18,9 @@ from kanbench import UserError
 from kanbench.paths import CONFIGS
 from kanbench.reporting.study import load_study
 from kanbench.results import read_predictions
+from kanbench.study import worker
 from kanbench.study.plan import plan_dataset
+from kanbench.study.pools import open_pool
 from kanbench.study.spec import read_sweep
 from kanbench.study.trials import draw
 
@@ -50,6 +55,7 @@ def planned(**changes):
     return plan_dataset(read_sweep(write(**changes)), "breast_cancer")
 
 
+@pytest.mark.slow
 @given(st.integers(2, 40), st.integers(1, 30), st.integers(0, 9))
 def test_more_trials_begin_with_the_same_ones_and_stay_in_range(trials, more, seed):
     space = {"rate": {"log": ["1e-4", 1]}, "leaves": {"range": [2, 4]}, "share": {"range": [0, 1]}, "kind": ["a", None]}
@@ -65,6 +71,7 @@ def test_trials_cover_a_range_evenly():
     assert drawn.depth.value_counts().to_numpy() == pytest.approx(40, abs=2)
 
 
+@pytest.mark.slow
 def test_the_shipped_study_gives_each_tuned_model_the_same_budget():
     points = pd.DataFrame(map(vars, plan_dataset(read_sweep(CONFIGS / "sweeps/tuned.yaml"), "breast_cancer")))
     assert points.model.value_counts().to_dict() == {"kan": 60, "mlp": 60, "boosting": 60, "linear": 5, "trivial": 5}
@@ -79,6 +86,7 @@ def test_the_rivals_spaces_plan(name):
     assert len({point.folder for point in planned(models=[name])}) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -100,6 +108,7 @@ def test_a_bad_plan_is_refused(changes, message):
         planned(**changes)
 
 
+@pytest.mark.slow
 def test_raising_trials_reuses_runs_and_a_blend_is_its_members_average(sweep, capsys):
     default = sweep(trials=1).runs
     study = sweep(trials=3)
@@ -114,6 +123,7 @@ def test_raising_trials_reuses_runs_and_a_blend_is_its_members_average(sweep, ca
     assert "Blended" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_trial_that_diverges_is_a_result(sweep, cli, capsys):
     models = {"kan": {"space": {"model.optimizer.lr": [1e30]}}}
     for _ in range(2):
@@ -122,6 +132,7 @@ def test_a_trial_that_diverges_is_a_result(sweep, cli, capsys):
     assert "Reused 3 of 3" in capsys.readouterr().out and not study.failures
 
 
+@pytest.mark.slow
 def test_a_job_array_gives_the_same_blends(sweep, cli):
     expected = sweep().blends
     cli("sweep", write(), "--out", "array", "--write-configs", "jobs")
@@ -131,6 +142,7 @@ def test_a_job_array_gives_the_same_blends(sweep, cli):
     pd.testing.assert_frame_equal(load_study("array").blends, expected)
 
 
+@pytest.mark.slow
 def test_a_users_metric_chooses_and_blends(sweep, own_code, cli, capsys):
     own_code(
         "contrary",
@@ -153,6 +165,7 @@ def test_a_users_metric_chooses_and_blends(sweep, own_code, cli, capsys):
     assert "test contrary" in printed and "could not be made" not in printed
 
 
+@pytest.mark.slow
 def test_tensorboard_shows_every_run_with_its_settings(sweep):
     runs = sweep(grid={"data.fold": [1]}).runs
     assert runs.run[0].startswith("runs/breast_cancer/kan-trial0-fold1-")
@@ -165,3 +178,47 @@ def test_tensorboard_shows_every_run_with_its_settings(sweep):
         for key, value in json.loads(run.variant or "{}").items():
             key = key.replace("baseline", "model.options")
             assert key == "depth" or value in (settings[key].number_value, settings[key].string_value)
+
+
+@pytest.mark.slow
+def test_the_verdict_says_whose_budget_was_smaller(sweep, capsys):
+    sweep(models={"kan": None, "mine": {"configs": ["backbones/rbf"]}, "trivial": None})
+    assert "The budgets of trials were not equal: mine had 1." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("bounds", [{"log": [0.01, 100]}, {"range": [0, 1]}])
+def test_a_float_option_whose_default_is_written_whole_draws_floats(own_code, bounds):
+    own_code(
+        "net",
+        """
+        from kanbench.nn import MLP
+        class Net(MLP):
+            def __init__(self, widths: list[int], gain: float = 1):
+                super().__init__(widths)
+        """,
+    )
+    model = {"set": {"model.backbone": "net.Net"}, "space": {"model.backbone.gain": bounds}}
+    gains = [point.config["model"]["backbone"]["init_args"]["gain"] for point in planned(trials=9, models={"a": model})]
+    assert len(set(gains)) == 9 and min(gains) > 0
+
+
+def test_a_new_release_of_a_baselines_library_runs_its_points_alone_again(monkeypatch):
+    import lightgbm
+
+    before = planned(trials=1, models=["kan", "lightgbm"])
+    monkeypatch.setattr(lightgbm, "__version__", "99")
+    after = planned(trials=1, models=["kan", "lightgbm"])
+    assert [one.digest == other.digest for one, other in zip(before, after)] == [True, False]
+
+
+@pytest.mark.slow
+def test_workers_that_each_ask_for_one_gpu_take_different_ones(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with open_pool(3, None) as pool:
+        numbers = {int(each) for each in pool.run([partial(os.getenv, worker.WORKER_NUMBER)] * 30)}
+    taken = []
+    for number in range(3):
+        monkeypatch.setenv(worker.WORKER_NUMBER, str(number))
+        taken += worker.own_gpu({"accelerator": "gpu", "devices": 1})["devices"]
+    assert numbers == {0, 1, 2} and taken == [0, 1, 0]
+    assert worker.own_gpu({"accelerator": "gpu", "devices": [1]}) == {}

@@ -98,6 +98,7 @@ def test_target_encoding_is_scikit_learns_and_holds_no_rows_own_target(grouped):
     assert np.corrcoef(found[:, 0], reference[:, 0])[0, 1] > 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [None, "lightgbm"])
 def test_thousands_of_levels_are_used(bagged, model):
     frame = shops(12_000, levels=1_500)
@@ -135,6 +136,7 @@ OWN = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["regression", "classification"])
 @pytest.mark.parametrize("model", ["kan", "own", "linear", "boosting"])
 def test_a_bag_predicts_scores_and_exports_like_any_model(bagged, cli, own_code, tmp_path, printed_score, model, task):
@@ -189,6 +191,7 @@ class Watcher(Callback):
         self.epochs.append([(outputs[:, 0] - target).square().mean() for outputs, target in module.held_out])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stacks", [True, False])
 def test_each_member_keeps_its_own_best_epoch(stacks):
     data = TableModule(members=4, min_batches=8, **ENCODED).with_table(table_of(shops(200)))

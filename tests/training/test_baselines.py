@@ -37,6 +37,7 @@ class Forest(Linear):
         return kind(max_depth=9, random_state=seed).fit(*self.rows(data, "train"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "baseline",
     [Boosting(max_iter=15), Linear(), Trivial(), Forest(), LightGBM(n_estimators=15), CatBoost(iterations=15)],
@@ -58,6 +59,7 @@ def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
         assert getattr(arrays, "trees", None) is None or (fast.paths_taken == {fast.KERNEL}) == kernels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["boosting", "linear", "trivial", "lightgbm", "catboost"])
 def test_a_baselines_run_opens_and_scores_again(fit_table, customers, printed_score, name):
     folder = fit_table(customers, "spend", "--data.drop=[tier]", "-c", f"baselines/{name}")
@@ -111,7 +113,7 @@ def test_the_linear_model_chooses_its_penalty_by_the_metric():
     inputs, target = Linear().rows(data, "val")
     penalties = (1e4, 1.0, 1e-3)
     losses = [log_loss(target, Linear((penalty,)).fit(data, 0).predict_proba(inputs)) for penalty in penalties]
-    assert 1 / penalties[np.argmin(losses)] == Linear(penalties, "log_loss").fit(data, 0).C
+    assert penalties[np.argmin(losses)] == Linear(penalties, "log_loss").fit(data, 0).alpha
 
 
 @pytest.mark.parametrize("name", ["boosting", "linear", "lightgbm", "catboost"])

@@ -36,6 +36,7 @@ def test_a_run_leaves_its_files(gamma_run):
     assert events.PluginTagToContent("hparams")
 
 
+@pytest.mark.slow
 def test_the_script_prints_a_table_and_no_warning(repo, tmp_path):
     command = [
         sys.executable,
@@ -52,6 +53,7 @@ def test_the_script_prints_a_table_and_no_warning(repo, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", [*CONFIGS.glob("backbones/*"), *CONFIGS.glob("baselines/*")], ids=lambda path: path.stem
 )
@@ -60,6 +62,7 @@ def test_every_model_config_learns(fit, path):
     assert accuracy == pytest.approx(0.63, abs=0.01) if path.stem == "trivial" else accuracy > 0.88
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["spam", "adult", "shuttle", "poker_dealt", "musk", "dry_bean", "diabetes"])
 @pytest.mark.parametrize("backbone", ["kan", "mlp"])
 def test_every_data_config_runs(fit, real_data, name, backbone):
@@ -75,6 +78,7 @@ def test_regression_is_reported_in_the_users_units(spend_run):
     assert 15 < found["test_rmse"] < 60 and found["test_r2"] > 0.97 and found["test_accuracy"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [["-c", "backbones/paper_mlp"], ["-c", "recipes/strong"]])
 def test_runs_repeat_and_resume_exactly(fit, extra):
     every_epoch = ("--trainer.callbacks=ModelCheckpoint", "--trainer.callbacks.save_top_k=-1")
@@ -110,12 +114,14 @@ def test_dry_bean_trains_on_the_kernel_path(fit, real_data):
     assert found["compute_path"] == "kernel" and found["test_accuracy"] > 0.92
 
 
+@pytest.mark.slow
 def test_the_function_and_the_command_make_the_same_run(gamma_run, tmp_path):
     folder = run.fit("gamma", {"trainer": {"default_root_dir": tmp_path}})
     assert scores(folder) == scores(gamma_run) == scores(run.fit(folder / "config.yaml"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["version_0", "version_1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "callback",
     [
@@ -159,6 +165,7 @@ def test_loading_a_checkpoint_leaves_the_datamodule_alone(gamma_run):
     assert data.prepared is prepared and other.prepared.tensors["test"][0].abs().max() > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "message"),
     [

@@ -220,6 +220,7 @@ FEATURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layers", "has_its_effect"), FEATURES.values(), ids=FEATURES)
 def test_a_stock_feature_has_its_effect(train, layers, has_its_effect):
     run = train(*layers)
@@ -376,6 +377,7 @@ def test_a_subclass_trains_scores_and_predicts_through_its_forward(cli, own_code
     assert_close(answers, run.predictions().answers, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_run_says_once_that_plain_torch_ran(fit, own_code, caplog):
     own_code(
         "waves",

@@ -52,6 +52,7 @@ CHANCE = ("rare", "--data.drop=[amount, importance]")
 AMOUNT = ("amount", "--data.drop=[rare, importance]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "expected"),
     [

@@ -18,6 +18,7 @@ from kanbench.training.saved import load_run
 LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_fork"])
 def test_two_processes_train_one_run(command, tmp_path, strategy):
     args = ["fit", "-c", "breast_cancer", "-c", "recipes/strong", "--data.fold=4", "--data.min_batches=8"]
@@ -33,6 +34,7 @@ def test_two_processes_train_one_run(command, tmp_path, strategy):
     assert again == {key: pytest.approx(found[key]) for key in again}
 
 
+@pytest.mark.slow
 def test_inside_a_slurm_job(command, gamma_run, tmp_path):
     (tmp_path / "lightning_logs").mkdir()
     stale = torch.load(gamma_run / "checkpoints/final.ckpt")
@@ -46,6 +48,7 @@ def test_inside_a_slurm_job(command, gamma_run, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "word"), [(signal.SIGTERM, "terminated"), (signal.SIGINT, "interrupted")])
 def test_a_run_that_is_cut_short_says_so(command, tmp_path, sent, word):
     args = ["fit", "-c", "spam", "--trainer.max_epochs=100000", "--trainer.enable_progress_bar=false"]
@@ -59,6 +62,7 @@ def test_a_run_that_is_cut_short_says_so(command, tmp_path, sent, word):
     assert process.returncode == 128 + sent and not any(tmp_path.glob("**/result.json"))
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_a_run_whose_shutdown_hangs(own_code, tmp_path):
     own_code(
         "stuck",
@@ -78,6 +82,7 @@ def test_an_interrupt_ends_a_run_whose_shutdown_hangs(own_code, tmp_path):
     assert done.returncode == 130 and "did not shut down in time" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_locale_that_is_not_utf_8(repo, tmp_path):
     shutil.copy(repo / "tests/stored/e2f9382/rows.csv", tmp_path)
     (tmp_path / "mine.yaml").write_text("data: {init_args: {path: rows.csv, target: Δt}}", "utf-8")

@@ -106,6 +106,7 @@ def test_lightnings_options_for_the_optimiser(fit):
     assert group["lr"] == 0.1 and "nesterov" in group
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [[], ["-c", "recipes/strong"]])
 @pytest.mark.parametrize(
     "naming",
@@ -197,6 +198,7 @@ ADD_ONS = ("study", "reporting", "compare", "explain", "estimators", "cli", "dat
 ADD_ONS += ("training.bags", "training.baselines", "data.benchmarks", "data.user")
 
 
+@pytest.mark.slow
 def test_a_plain_fit_loads_no_add_on():
     script = "import sys; from kanbench.training.run import fit; from kanbench.training.saved import load_run\n"
     script += "load_run(fit('breast_cancer', {'trainer.enable_progress_bar': False})); print(*sys.modules)"

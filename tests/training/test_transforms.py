@@ -98,6 +98,7 @@ def assert_predicts_as_it_scored(stored):
     np.testing.assert_allclose(predicted, test.answers, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("members", [1, 3])
 @pytest.mark.parametrize("model", ["backbones/kan", "baselines/linear"])
 def test_a_transform_is_fitted_on_training_rows_and_stored(train, cli, tmp_path, model, members):
@@ -118,6 +119,7 @@ def test_the_inputs_are_scikit_learns_components(train):
     np.testing.assert_allclose(inputs.abs(), abs(PCA(5).fit(plain["train"][0]).transform(plain["test"][0])), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("members", [1, 2])
 def test_export_and_explain_use_a_transform(train, cli, tmp_path, members):
     stored = train({"data.transforms": ["steps.PCA"], "data.members": members})
@@ -143,6 +145,7 @@ def test_a_transform_that_predict_could_not_repeat_is_refused(train, step, messa
         train({"data.transforms": [f"steps.{step}"]})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*does not have many workers")
 @pytest.mark.parametrize(
     "change",

@@ -49,6 +49,7 @@ def test_predict_never_overwrites_its_input(cli, tier_run, customers):
         cli("predict", tier_run, customers, "--out", customers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

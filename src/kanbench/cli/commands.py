@@ -45,7 +45,10 @@ def _report_on_sweep(folder: Path) -> int:
 
 def _exit_if_failed(failures: int) -> None:
     if failures:
-        sys.exit(f"kanbench: {failures} run(s) failed. The report gives the errors; the same command tries them again.")
+        sys.exit(
+            f"kanbench: {failures} run(s) failed, and the report gives the errors. The same command tries them again, "
+            "except any that diverged: those need other settings."
+        )
 
 
 def report(options: Namespace) -> None:

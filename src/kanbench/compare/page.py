@@ -6,7 +6,6 @@ from kanbench.compare import advice
 from kanbench.compare.findings import Findings
 from kanbench.compare.pictures import pictures
 from kanbench.reporting.files import JOB
-from kanbench.reporting.page import embedded
 from kanbench.reporting.report import write_report
 from kanbench.reporting.study import Study
 
@@ -15,6 +14,7 @@ def write_page(study: Study, findings: Findings | None, folder: Path, job: str =
     """Without findings, it is the report alone."""
     if findings is None:
         return write_report(study, folder, job)
+    drawn = pictures(study, findings)
     return write_report(
         study,
         folder,
@@ -24,5 +24,6 @@ def write_page(study: Study, findings: Findings | None, folder: Path, job: str =
         kept_apart_by=findings.kept_apart_by,
         checks=advice.checks(findings),
         ranking=advice.ranking_table(study),
-        pictures=[(heading, reading, embedded(figure)) for heading, reading, figure in pictures(study, findings)],
+        readings={heading: reading for heading, reading, _ in drawn},
+        figures=[(heading, figure, f"picture{number}.pdf") for number, (heading, _, figure) in enumerate(drawn, 1)],
     )

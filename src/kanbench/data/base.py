@@ -251,6 +251,7 @@ class TableModule(LightningDataModule):
         if self.trainer is not None:
             batches.rank, batches.world = self.trainer.global_rank, self.trainer.world_size
             batches.reshuffle = not self.trainer.overfit_batches  # type: ignore[attr-defined]
+            batches.to(self.trainer.strategy.root_device)
         return batches
 
     def val_dataloader(self) -> Batches:

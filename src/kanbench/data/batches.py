@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -46,6 +46,12 @@ class Batches:
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(((self.seed or 0) * 1_000_003 + self.epoch) % 2**63)
 
+    def to(self, device: torch.device) -> Self:
+        """Keep the tensors on a device, unless they would take over a quarter of its free memory."""
+        if device.type != "cuda" or 4 * sum(part.nbytes for part in self.tensors) < torch.cuda.mem_get_info(device)[0]:
+            self.tensors = [tensor.to(device) for tensor in self.tensors]
+        return self
+
     def __len__(self) -> int:
         return math.ceil(len(self.tensors[0]) // self.world / self.size)
 
@@ -53,6 +59,7 @@ class Batches:
         tensors, rows = self.tensors, len(self.tensors[0])
         if self.seed is not None:
             order = torch.randperm(rows, generator=self.generator())[self.rank : rows - rows % self.world : self.world]
+            order = order.to(tensors[0].device)
             tensors = [tensor.index_select(0, order) for tensor in tensors]
         for start in range(0, len(self) * self.size, self.size):
             yield tuple(tensor[start : start + self.size] for tensor in tensors)

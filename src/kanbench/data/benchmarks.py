@@ -112,6 +112,18 @@ def _read_csv(folder: Path, name: str, types: Any) -> pd.DataFrame | None:
     return None
 
 
+def _frame_of(dataset: Any) -> pd.DataFrame:
+    """Of one of openml's data sets. Its own reader fails on a sparse one, with pandas 3."""
+    if dataset.format.lower() != "sparse_arff":
+        return pd.DataFrame(dataset.get_data(dataset_format="dataframe")[0])
+    import arff
+
+    with open(dataset.data_file, encoding="utf-8") as stream:
+        content = arff.load(stream)
+    frame = pd.DataFrame(content["data"], columns=[name for name, _ in content["attributes"]])
+    return frame.drop(columns=[dataset.row_id_attribute, *(dataset.ignore_attribute or ())], errors="ignore")
+
+
 @dataclass(kw_only=True, eq=False)
 class OpenML(_Benchmark):
     """A supervised task of OpenML's, with its official splits. It is downloaded once, with the `openml` extra.
@@ -160,7 +172,7 @@ class OpenML(_Benchmark):
                 task = openml.tasks.get_task(self.task_id, download_splits=True)
                 if not isinstance(task, (openml.OpenMLClassificationTask, openml.OpenMLRegressionTask)):
                     raise UserError(f"OpenML's task {self.task_id} is neither a classification nor a regression.")
-                frame = pd.DataFrame(task.get_dataset().get_data(dataset_format="dataframe")[0])
+                frame = _frame_of(openml.datasets.get_dataset(task.dataset_id, download_data=True))
                 repeats, folds, _ = task.get_split_dimensions()
                 test_folds = np.full((len(frame), repeats), -1, np.int16)
                 for repeat, fold in np.ndindex(repeats, folds):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from kanbench.explain.effects import edge_curves
 from kanbench.explain.inspection import Inspection
-from kanbench.nn.edges import EdgeNetwork
+from kanbench.nn.edges import EdgeNetwork, trace
 from kanbench.nn.gated import Outputs, Products
 from kanbench.reporting.page import COLOURS, GREY, short, style
 
@@ -71,12 +71,12 @@ def _strongest(shares: Tensor, targets: list[int], most: int, feed_all: bool) ->
 @torch.no_grad()
 def strong_edges(inspection: Inspection) -> list[list[Edge]]:
     """For each layer, the strongest edges among those that lead on to an output."""
-    trace, layers = inspection.kan.trace(inspection.inputs), list[list[Edge]]()
+    traced, layers = trace(inspection.kan, inspection.inputs), list[list[Edge]]()
     outputs = inspection.schema.classes or [inspection.schema.target]
-    ends_in_edges = [part for part in inspection.kan.layers if not isinstance(part, Outputs)][-1] is trace[-1][0]
-    wanted = list(range(trace[-1][0].out_features))
-    for depth, (layer, x) in reversed(list(enumerate(trace))):
-        is_last, partners = depth == len(trace) - 1, _partners(inspection.kan, layer)
+    ends_in_edges = [part for part in inspection.kan.layers if not isinstance(part, Outputs)][-1] is traced[-1][0]
+    wanted = list(range(traced[-1][0].out_features))
+    for depth, (layer, x) in reversed(list(enumerate(traced))):
+        is_last, partners = depth == len(traced) - 1, _partners(inspection.kan, layer)
         shares, sources = inspection.strengths[depth], [_node(node) for node in range(layer.in_features)]
         if depth == 0:
             features, sources, shares = _by_feature(inspection, layer, x)

@@ -72,7 +72,9 @@ def _latex_name(name: str) -> str:
     return r"\mathrm{" + re.sub(r"[^\w()]", "_", name).replace("_", r"\_") + "}"
 
 
-def _problems(inspection: Inspection, variables: list[Variable], rows: np.ndarray) -> list[tuple[Problem, np.ndarray]]:
+def problems_of(
+    inspection: Inspection, variables: list[Variable], rows: np.ndarray
+) -> list[tuple[Problem, np.ndarray]]:
     """For each expression, what to fit, and the model's own values for it."""
     table = inspection.data.table
     inputs = {}
@@ -84,9 +86,8 @@ def _problems(inspection: Inspection, variables: list[Variable], rows: np.ndarra
     if not table.classes:
         return [(Problem(inputs, table.target[rows], np.ones(len(rows))), predictions[:, 0])]
     logits = inspection.logits(predictions)
-    weights = np.sqrt(predictions * (1 - predictions) + 0.01)[
-        :, -logits.shape[1] :
-    ]  # errors matter most where it is unsure
+    # Errors matter most where the model is unsure.
+    weights = np.sqrt(predictions * (1 - predictions) + 0.01)[:, -logits.shape[1] :]
     problems = (Problem(inputs, own, weight, logits=True) for own, weight in zip(logits.T, weights.T))
     return [(problem, problem.target) for problem in problems]
 
@@ -104,9 +105,30 @@ def _score(formula: Formula, inspection: Inspection, rows: np.ndarray, fallback:
     formula.scores, formula.network_scores = metrics.score(predictions, target), metrics.score(model, target)
 
 
+def fitting_and_scoring_rows(inspection: Inspection) -> tuple[np.ndarray, np.ndarray]:
+    split = inspection.data.prepared.split
+    rows, scored = some(split.train, len(split.train)), split.test
+    if not len(scored):  # a model that was refitted on all rows has seen these, but the formula will not have
+        scored, rows = np.split(rows, [math.ceil(len(rows) / 5)])
+    return rows[:MOST_ROWS], scored
+
+
+def scored_formula(
+    inspection: Inspection, expressions: list[Any], variables: list[Variable], problems: list[Problem], rows: np.ndarray
+) -> Formula:
+    """From an expression for each of the problems, in their symbols."""
+    names = [f"logit({name})" if inspection.schema.classes else name for name in inspection.output_names]
+    plain = dict(zip(problems[0].inputs, (variable.symbol for variable in variables)))
+    expressions = [each.xreplace(plain).replace(lambda node: node.is_Mul, _under_one_root) for each in expressions]
+    used = [variable for variable in variables if any(each.has(variable.symbol) for each in expressions)]
+    formula = Formula(dict(zip(names, expressions)), used)
+    _score(formula, inspection, rows, [problem.target.mean() for problem in problems])
+    return formula
+
+
 @using_threads(1)
 def find_formula(source: Run | Inspection, effort: float = 1.0, seed: int = 0) -> Formula:
-    """Search over the columns that the model uses, on training rows only. `effort` multiplies the search's length.
+    """Operon's search over the columns that the model uses, on training rows only. `effort` multiplies its length.
 
     A classifier's formula follows the model's logits. A regression's is fitted to the target itself,
     so that its constants come out exact where the data has a law.
@@ -115,24 +137,17 @@ def find_formula(source: Run | Inspection, effort: float = 1.0, seed: int = 0) -
     if not effort > 0:
         raise UserError(f"expected an effort above 0, but got {effort}.")
     inspection = Inspection(source) if isinstance(source, Run) else source
-    split, classes = inspection.data.prepared.split, inspection.schema.classes
-    rows, scored = some(split.train, len(split.train)), split.test
-    if not len(scored):  # a model that was refitted on all rows has seen these, but the formula will not have
-        scored, rows = np.split(rows, [math.ceil(len(rows) / 5)])
+    rows, scored = fitting_and_scoring_rows(inspection)
     variables = variables_of(inspection)
-    problems = _problems(inspection, variables, rows[:MOST_ROWS])
-    names = [f"logit({name})" if classes else name for name in inspection.output_names]
-    rounds = math.ceil(effort * ROUNDS / len(names) ** 0.7)  # many classes get fewer each
+    problems = problems_of(inspection, variables, rows)
+    rounds = math.ceil(effort * ROUNDS / len(problems) ** 0.7)  # many classes get fewer each
 
-    found = {}
-    bar = tqdm(total=len(names) * (rounds + 1), desc="Searching for a formula", unit="round", delay=3, leave=False)
+    expressions: list[Any] = []
+    bar = tqdm(total=len(problems) * (rounds + 1), desc="Searching for a formula", unit="round", delay=3, leave=False)
     with bar, np.errstate(all="ignore"), threadpool_limits(1):
-        for name, (problem, smooth) in zip(names, problems):
-            plain = dict(zip(problem.inputs, (variable.symbol for variable in variables)))
+        for problem, smooth in problems:
             for expression in search(problem, smooth, rounds, seed):
-                found[name] = expression.xreplace(plain).replace(lambda node: node.is_Mul, _under_one_root)
+                best = expression
                 bar.update()
-    used = [variable for variable in variables if any(own.has(variable.symbol) for own in found.values())]
-    formula = Formula(found, used)
-    _score(formula, inspection, scored, [problem.target.mean() for problem, _ in problems])
-    return formula
+            expressions.append(best)
+    return scored_formula(inspection, expressions, variables, [problem for problem, _ in problems], scored)

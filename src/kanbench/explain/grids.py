@@ -5,19 +5,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kanbench import UserError
-from kanbench.explain.strength import Rows, quality, require_kan, sample_rows, snapshot
+from kanbench.explain.strength import Rows, edit_each, quality, sample_rows, snapshot
 from kanbench.nn import KANLinear
-from kanbench.nn.edges import EdgeNetwork
-from kanbench.nn.gated import GatedInputs
+from kanbench.nn.edges import trace
 from kanbench.nn.splines import bspline_basis
+from kanbench.training.bags.networks import Bag
 
 ANCHOR_WEIGHT = 0.01  # of evenly spread points against the data, to hold the curve in empty intervals
 
 
-def _spline_layers(network: nn.Module) -> list[KANLinear]:
+def spline_layers(network: nn.Module) -> list[KANLinear]:
     layers = [layer for layer in network.modules() if isinstance(layer, KANLinear)]
     if not layers:
-        raise UserError(f"{type(network).__name__} has no B-spline layer, so it has no grid.")
+        raise UserError("grid edits need a KANLinear layer, and this network has another basis or none.")
     return layers
 
 
@@ -32,7 +32,11 @@ def refine_grid(network: nn.Module, factor: int = 2) -> None:
     """Divide every interval, the outer ones too, into `factor`. The old splines are exact sums of the new."""
     if factor < 1:
         raise UserError(f"the refinement factor must be at least 1, not {factor}.")
-    for layer in _spline_layers(network):
+    edit_each(network, None, lambda _, member, __: _refine(member, factor))
+
+
+def _refine(network: nn.Module, factor: int) -> None:
+    for layer in spline_layers(network):
         size, degree = layer.grid_size, layer.degree
         finer = factor * (size + 2 * degree) - 2 * degree
         margin = degree - degree / factor  # in old intervals: how far the range grows while the support stays
@@ -45,14 +49,15 @@ def refine_grid(network: nn.Module, factor: int = 2) -> None:
         layer.grid_range = layer.grid_range + step * step.new_tensor([-margin, margin])
 
 
-def _move_grid(layer: KANLinear, x: Tensor, quantile: float) -> None:
+def _move_grid(layer: KANLinear, x: Tensor, quantile: float, margin: float) -> None:
     x, size, old_range = x.cpu().double(), layer.grid_size, layer.grid_range.cpu().double()
     bounds = torch.quantile(x, x.new_tensor([quantile, 1 - quantile]), dim=0).T
+    bounds = bounds + bounds.diff() * x.new_tensor([-margin, margin])
     # A constant input, a rare category or a dead node has no range to move to.
     movable = bounds.diff()[:, 0] > 1e-3 * (1 + bounds.abs().amax(1))
     bounds = torch.where(movable[:, None], bounds, old_range)
-    margin = layer.degree / size
-    steps = torch.linspace(-margin, 1 + margin, 8 * (size + 2 * layer.degree))
+    beyond = layer.degree / size
+    steps = torch.linspace(-beyond, 1 + beyond, 8 * (size + 2 * layer.degree))
     anchors = bounds[:, 0] + bounds.diff().T * steps[:, None]
     points = torch.cat([x, anchors])
     weights = torch.cat([x.new_full([len(x)], 1 / len(x)), x.new_full([len(anchors)], ANCHOR_WEIGHT / len(anchors))])
@@ -64,8 +69,8 @@ def _move_grid(layer: KANLinear, x: Tensor, quantile: float) -> None:
     # The map is linear, so it applies to the unscaled coefficients, and the scaler stays as it is.
     fitted = torch.einsum("inj,oij->oin", old_to_new.to(layer.spline_weight), layer.spline_weight)
     moved = movable.to(fitted.device)
-    layer.spline_weight[:, moved] = fitted[:, moved, :-1]
-    layer.base_weight[:, moved] += (layer.spline_scaler * fitted[..., -1])[:, moved]
+    layer.spline_weight.copy_(torch.where(moved[:, None], fitted[..., :-1], layer.spline_weight))
+    layer.base_weight.add_(torch.where(moved, layer.spline_scaler * fitted[..., -1], 0))
     layer.grid_range = bounds.to(layer.grid_range).contiguous()
 
 
@@ -73,39 +78,43 @@ def _move_grid(layer: KANLinear, x: Tensor, quantile: float) -> None:
 def update_grid(
     network: nn.Module,
     inputs: Tensor,
-    validation: Rows | None = None,
+    validation: Rows | list[Rows] | None = None,
     quantile: float = 0.01,
     tolerance: float = 0.0,
+    margin: float = 0.0,
 ) -> list[bool]:
-    """Move each input's range to the `quantile` and `1 - quantile` of its data, and refit the coefficients.
+    """Move each input's range to the `quantile` and `1 - quantile` of its data, plus a `margin`, and refit.
 
     A layer's move is undone if it leaves the `validation` score more than `tolerance` below where the
-    network started. Returns whether each layer's move was kept.
+    network started. A bag may have a list, with each member's own. Returns whether each layer's move was kept.
     """
     if not 0 <= quantile < 0.5:
         raise UserError(f"the quantile must be in [0, 0.5), not {quantile}.")
-    kan, kept = require_kan(network), []
-    sample = inputs[sample_rows(kan, len(inputs), 20_000)].to(next(kan.parameters()))
-    floor = quality(kan, validation) - tolerance if validation else 0.0
-    for layer in _spline_layers(kan):
-        before = snapshot(layer)
-        _move_grid(layer, dict(kan.trace(sample))[layer], quantile)
-        kept.append(not validation or quality(kan, validation) >= floor)
-        if not kept[-1]:
-            layer.load_state_dict(before)
+    kept: list[bool] = []
+
+    def update(number: int, kan: nn.Module, own_inputs: Tensor) -> None:
+        rows = validation[number] if isinstance(validation, list) else validation
+        if rows and isinstance(network, Bag):
+            rows = network.inputs_of(number, rows[0]), rows[1]
+        sample = own_inputs[sample_rows(kan, len(inputs), 20_000)].to(next(kan.parameters()))
+        floor = quality(kan, rows) - tolerance if rows else 0.0
+        for layer in spline_layers(kan):
+            before = snapshot(layer)
+            _move_grid(layer, dict(trace(kan, sample, KANLinear))[layer].flatten(0, -2), quantile, margin)
+            kept.append(not rows or quality(kan, rows) >= floor)
+            if not kept[-1]:
+                layer.load_state_dict(before)
+
+    edit_each(network, inputs, update)
     return kept
 
 
 @torch.no_grad()
-def outside_grid(network: EdgeNetwork, inputs: Tensor) -> list[tuple[float, float]]:
+def outside_grid(network: nn.Module, inputs: Tensor) -> list[tuple[float, float]]:
     """For each spline layer, the share of activations outside the range, and beyond the outer knots too."""
     shares = []
-    for layer, x in network.trace(inputs):
-        if isinstance(layer, GatedInputs):
-            x = (x * layer.gates())[:, : layer.curved]
-            layer = layer.curves
-        if isinstance(layer, KANLinear):
-            low, high = layer.grid_range.T
-            excess = torch.maximum(low - x, x - high) / (high - low) * layer.grid_size
-            shares.append((float((excess > 0).float().mean()), float((excess > layer.degree).float().mean())))
+    for layer, x in trace(network, inputs, KANLinear):
+        low, high = layer.grid_range.T
+        excess = torch.maximum(low - x, x - high) / (high - low) * layer.grid_size
+        shares.append((float((excess > 0).float().mean()), float((excess > layer.degree).float().mean())))
     return shares

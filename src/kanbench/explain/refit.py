@@ -4,10 +4,12 @@ import copy
 from dataclasses import replace
 from typing import Any
 
+from kanbench import class_path
 from kanbench.explain.callbacks import Pruning
 from kanbench.explain.strength import require_kan
-from kanbench.training.callbacks import KeepBest
+from kanbench.training.callbacks import KeepBest, MovingAverage
 from kanbench.training.checkpoints import FINAL_CHECKPOINT
+from kanbench.training.config import as_list
 from kanbench.training.module import TabularModule
 from kanbench.training.run import InMemoryCLI
 from kanbench.training.saved import Predictor, Run
@@ -26,7 +28,8 @@ def prune_run(
 ) -> tuple[Run, dict[str, Any]]:
     """A pruned copy of a run, refitted by the run's own recipe, and what happened. The arguments are `Pruning`'s."""
     run.predictor.require_usable()
-    network = copy.deepcopy(require_kan(run.predictor.network))
+    require_kan(run.predictor.network)
+    network = copy.deepcopy(run.predictor.network)
     # The run's config may be a stranger's, so the CLI does not get to build what it names.
     cli = InMemoryCLI()
     cli.model = TabularModule.load_from_checkpoint(run.folder / FINAL_CHECKPOINT, trust=run.trusted)
@@ -34,6 +37,10 @@ def prune_run(
     cli.datamodule = run.data()
     pruning = Pruning(epoch=0, edges=edges, nodes=nodes, inputs=inputs, tolerance=tolerance)
     recipe = {key: run.config["trainer"][key] for key in RECIPE_KEYS}
-    cli.train(run.config["seed_everything"] or 0, max_epochs=epochs, callbacks=[pruning, KeepBest()], **recipe)
+    named = [
+        spec for spec in as_list(run.config["trainer"]["callbacks"]) if spec["class_path"] == class_path(MovingAverage)
+    ]
+    callbacks = [pruning, *(MovingAverage(**spec["init_args"]) for spec in named), KeepBest()]
+    cli.train(run.config["seed_everything"] or 0, max_epochs=epochs, callbacks=callbacks, **recipe)
     predictor = Predictor(run.predictor.schema, run.predictor.encoder, network)
     return replace(run, predictor=predictor), pruning.results()

@@ -84,3 +84,14 @@ def variables_of(inspection: Inspection) -> list[Variable]:
         else Variable(_symbol(f"{feature} is {category}", taken), feature, category)
         for _, feature, category in sorted(ranked, key=lambda entry: -entry[0])[:MOST_VARIABLES]
     ]
+
+
+def all_variables(inspection: Inspection) -> list[Variable]:
+    """Every number, and every category but each column's commonest."""
+    taken: set[str] = set()
+    variables = [_of_number(inspection, feature, taken) for feature in inspection.schema.numbers]
+    for feature in inspection.schema.vocabulary:
+        counts = inspection.features[feature].value_counts()
+        for category in counts.index[counts > 0][1:]:
+            variables.append(Variable(_symbol(f"{feature} is {category}", taken), feature, category))
+    return variables

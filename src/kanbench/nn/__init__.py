@@ -3,7 +3,19 @@
 from kanbench.nn.gated import GatedKAN, GatedMLP
 from kanbench.nn.kan import KAN, KANLinear
 from kanbench.nn.mlp import MLP
-from kanbench.nn.variants import RBFKAN, ChebyshevKAN, SplineMLP
+from kanbench.nn.variants import RBFKAN, ChebyshevKAN, ChebyshevLinear, RBFLinear, SplineMLP
 from kanbench.nn.widths import Widths
 
-__all__ = ["KAN", "MLP", "RBFKAN", "ChebyshevKAN", "GatedKAN", "GatedMLP", "KANLinear", "SplineMLP", "Widths"]
+__all__ = [
+    "KAN",
+    "MLP",
+    "RBFKAN",
+    "ChebyshevKAN",
+    "ChebyshevLinear",
+    "GatedKAN",
+    "GatedMLP",
+    "KANLinear",
+    "RBFLinear",
+    "SplineMLP",
+    "Widths",
+]

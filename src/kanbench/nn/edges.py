@@ -1,6 +1,7 @@
 """What all KANs share: a layer with a learned function on every edge, and a stack of such layers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any
 
@@ -18,8 +19,8 @@ def layer_shapes(widths: Sequence[int]) -> list[tuple[int, int]]:
 class EdgeLayer(nn.Module):
     """`y[o] = Σ_i base_weight[o,i]·silu(x[i]) + spline_scaler[o,i]·Σ_j spline_weight[o,i,j]·basis(x[i])[j]`.
 
-    A subclass supplies `basis`, then calls `reset_parameters`. In a stacked bag, the weights and x have one more axis
-    at the front, for the members.
+    A subclass supplies `basis`, then calls `reset_parameters`. If it sets `stackable = True`, a bag runs its members
+    in one call: x and every parameter and buffer then have one more axis at the front.
     """
 
     edge_mask: Tensor | None  # [out, in], set by pruning
@@ -32,6 +33,7 @@ class EdgeLayer(nn.Module):
         basis_size: int,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        bias: bool = False,
     ) -> None:
         super().__init__()
         layer_shapes([in_features, out_features])
@@ -39,6 +41,7 @@ class EdgeLayer(nn.Module):
         self.base_weight = nn.Parameter(edges)
         self.spline_weight = nn.Parameter(edges.new_empty(*edges.shape, basis_size))
         self.spline_scaler = nn.Parameter(torch.empty_like(edges))
+        self.bias = nn.Parameter(edges.new_zeros(out_features)) if bias else None
         self.register_buffer("edge_mask", None)
         self.register_load_state_dict_pre_hook(_take_edited_shapes)
 
@@ -59,6 +62,8 @@ class EdgeLayer(nn.Module):
         nn.init.uniform_(self.base_weight, -bound, bound)
         nn.init.uniform_(self.spline_scaler, -bound, bound)
         nn.init.uniform_(self.spline_weight, -0.01, 0.01)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
 
     def weights(self) -> tuple[Tensor, Tensor, Tensor]:
         """Base weight, spline weight and scaler, with pruned edges at zero."""
@@ -81,12 +86,16 @@ class EdgeLayer(nn.Module):
         weights = self.weights()
         if x.shape[-1:] != weights[0].shape[-1:]:
             raise ValueError(f"expected input of shape [..., {self.in_features}], but got {list(x.shape)}")
-        return self.compute(x, *weights)
+        y = self.compute(x, *weights)
+        if self.bias is None:
+            return y
+        return y + (self.bias.unsqueeze(1) if self.is_stacked else self.bias).to(y.dtype)
 
     def edges(self, x: Tensor) -> Tensor:
-        """Each edge's value: `[rows, in]` to `[rows, out, in]`, whose last axis sums to the output."""
+        """Each edge's value: `[rows, in]` to `[rows, out, in]`, whose last axis sums to the output less any bias."""
         base, spline, scaler = self.weights()
-        return F.silu(x).unsqueeze(1) * base + torch.einsum("rij,oij->roi", self.basis(x), spline) * scaler
+        splines = torch.einsum("...rij,...oij->...roi", self.basis(x), spline * scaler.unsqueeze(-1))
+        return F.silu(x).unsqueeze(-2) * base.unsqueeze(-3) + splines
 
     def resizes_to(self, basis_size: int) -> bool:
         """Whether a state with this many basis functions can be this layer's, after an edit."""
@@ -116,14 +125,22 @@ class EdgeNetwork(nn.Module):
             x = layer(x)
         return x
 
-    def trace(self, x: Tensor) -> list[tuple[Any, Tensor]]:
-        """Each layer that has `edges`, with the input that it receives."""
-        x, found = self.select(x), []
-        for layer in self.layers:
-            if hasattr(layer, "edges"):
-                found.append((layer, x))
-            x = layer(x)
-        return found
+
+def trace(network: nn.Module, x: Tensor, kind: type | None = None) -> list[tuple[Any, Tensor]]:
+    """Each layer that has `edges`, in the order of a pass in evaluation mode, with the input that it receives.
+
+    With a `kind`, they are the layers of that class instead, even those within another.
+    """
+    layers = [part for part in network.modules() if (isinstance(part, kind) if kind else hasattr(part, "edges"))]
+    inner = set() if kind else {part for layer in layers for part in layer.children()}
+    calls: list[tuple[Any, Tensor]] = []
+    with ExitStack() as undo:
+        for part in network.modules():
+            undo.callback(setattr, part, "training", part.training)
+        for layer in set(layers) - inner:
+            undo.enter_context(layer.register_forward_pre_hook(lambda layer, args: calls.append((layer, args[0]))))
+        network.eval()(x)
+    return calls
 
 
 def _take_edited_shapes(layer: EdgeLayer, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:

@@ -1,12 +1,14 @@
 """The networks of the default recipe: gated inputs, product nodes, and outputs that suit the target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from kanbench.nn.edges import EdgeNetwork, layer_shapes
+from kanbench.nn.edges import EdgeLayer, EdgeNetwork, layer_shapes
 from kanbench.nn.kan import KANLinear
 from kanbench.nn.mlp import Linear
 from kanbench.nn.widths import Widths
@@ -15,8 +17,9 @@ GATE_RATE = 3.0  # a gate is stored at a third of its size, so that Adam moves i
 SPLINE_NOISE = 0.01
 
 
-def _spline_layer(inputs: int, outputs: int, fan_in: int, grid_size: int, degree: int) -> KANLinear:
-    layer = KANLinear(inputs, outputs, grid_size, degree)
+def _initialised(layer: EdgeLayer, fan_in: int) -> EdgeLayer:
+    if not isinstance(layer, EdgeLayer):
+        raise ValueError(f"expected `layer` to build an EdgeLayer, but got {type(layer).__name__}")
     for weight, bound in ((layer.base_weight, fan_in**-0.5), (layer.spline_scaler, fan_in**-0.5)):
         nn.init.uniform_(weight, -bound, bound)
     nn.init.uniform_(layer.spline_weight, -SPLINE_NOISE, SPLINE_NOISE)
@@ -24,15 +27,16 @@ def _spline_layer(inputs: int, outputs: int, fan_in: int, grid_size: int, degree
 
 
 class GatedInputs(nn.Module):
-    """The first layer. Each input is scaled by a learned gate, and then meets `curves` or, if it is past those, lines.
+    """The first layer. Each input is scaled by a learned gate, and then meets `curves` or a linear weight in `lines`.
 
     A small gate keeps an input within an interval or two of its splines, so its curves start smooth. They gain detail
     only if the gate grows, and a gate that shrinks takes the input out.
     """
 
+    line_mask: Tensor | None  # set by pruning
     stackable = True
 
-    def __init__(self, inputs: int, outputs: int, curves: KANLinear | None, gate: float | None) -> None:
+    def __init__(self, inputs: int, outputs: int, curves: EdgeLayer | None, gate: float | None) -> None:
         super().__init__()
         self.in_features, self.out_features = inputs, outputs
         self.curved = 0 if curves is None else curves.in_features
@@ -41,6 +45,25 @@ class GatedInputs(nn.Module):
         self.lines = nn.Parameter(lines) if lines.numel() else None
         self.gate = None if gate is None else nn.Parameter(torch.full([1, inputs], gate / GATE_RATE))
         self.bias = nn.Parameter(torch.zeros(1, outputs))
+        self.register_buffer("line_mask", None)
+        self.register_load_state_dict_pre_hook(_take_line_mask)
+
+    def linear_weights(self) -> Tensor:
+        assert self.lines is not None
+        return self.lines if self.line_mask is None else self.lines * self.line_mask
+
+    @property
+    def edge_mask(self) -> Tensor | None:
+        """`[out, in]`, as an `EdgeLayer` has it."""
+        masks = [mask for mask in (getattr(self.curves, "edge_mask", None), self.line_mask) if mask is not None]
+        return torch.cat(masks, -1) if masks else None
+
+    @edge_mask.setter
+    def edge_mask(self, mask: Tensor) -> None:
+        curve_mask, line_mask = (part.contiguous() for part in mask.tensor_split([self.curved], -1))
+        self.line_mask = None if self.lines is None else line_mask
+        if self.curves is not None:
+            self.curves.edge_mask = curve_mask
 
     def gates(self) -> Tensor:
         """`[1, inputs]`."""
@@ -53,14 +76,21 @@ class GatedInputs(nn.Module):
         if self.curves is not None:
             y = y + self.curves(curved * curve_gates)
         if self.lines is not None:
-            y = y + straight @ (self.lines * line_gates).mT
+            y = y + straight @ (self.linear_weights() * line_gates).mT
         return y
 
     def edges(self, x: Tensor) -> Tensor:
         """Each edge's value: `[rows, in]` to `[rows, out, in]`, whose last axis sums to the output less the bias."""
         curved, straight = (x * self.gates()).tensor_split([self.curved], -1)
         parts = [] if self.curves is None else [self.curves.edges(curved)]
-        return torch.cat(parts if self.lines is None else [*parts, straight.unsqueeze(1) * self.lines], -1)
+        if self.lines is not None:
+            parts.append(straight.unsqueeze(-2) * self.linear_weights().unsqueeze(-3))
+        return torch.cat(parts, -1)
+
+
+def _take_line_mask(layer: GatedInputs, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    mask = state.get(f"{prefix}line_mask")
+    layer.line_mask = None if mask is None else mask.to(layer.bias.device, copy=True)
 
 
 class Products(nn.Module):
@@ -121,6 +151,7 @@ class GatedKAN(EdgeNetwork):
         gate: Where each input's gate starts. With null, there are none.
         products: The share of hidden nodes that are products, up to a half.
         log_link: Learn the logarithm of a target that is never negative.
+        layer: Builds any `EdgeLayer` from its inputs and outputs, in place of B-splines of that grid and degree.
     """
 
     stackable = True
@@ -133,14 +164,16 @@ class GatedKAN(EdgeNetwork):
         gate: float | None = 0.6,
         products: float = 0.5,
         log_link: bool = True,
+        layer: Callable[[int, int], EdgeLayer] | None = None,
     ) -> None:
+        layer = layer or partial(KANLinear, grid_size=grid_size, degree=degree)
         widths = Widths.of(widths)
         (inputs, first), *rest = layer_shapes(widths)
         curved = inputs - widths.linear_inputs
-        curves = _spline_layer(curved, first, inputs, grid_size, degree) if curved else None
+        curves = _initialised(layer(curved, first), inputs) if curved else None
         layers: list[nn.Module] = [GatedInputs(inputs, first, curves, gate)]
         for width, outputs in rest:
-            layers += [Products(width, products), _spline_layer(width, outputs, width, grid_size, degree)]
+            layers += [Products(width, products), _initialised(layer(width, outputs), width)]
         super().__init__([*layers, Outputs(widths, log_link)])
 
 

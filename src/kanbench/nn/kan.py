@@ -21,12 +21,13 @@ class KANLinear(EdgeLayer):
         grid_size: Equal intervals within `grid_range`. `degree` more continue on each side.
         degree: The splines' degree, 1 to 5.
         grid_range: One (low, high) pair, or one for each input.
+        bias: Add a learned constant to each output. As in `nn.Linear`, it may also be the third argument.
     """
 
     grid_range: Tensor
     polynomials: Tensor
     use_kernel = True  # set to False, on a layer or the class, to keep to plain torch
-    stackable = True
+    stackable = has_gpu_kernel = True
 
     def __init__(
         self,
@@ -37,7 +38,10 @@ class KANLinear(EdgeLayer):
         grid_range: GridRange | Tensor = (-1.0, 1.0),
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
+        bias: bool = False,
     ) -> None:
+        if isinstance(grid_size, bool):
+            bias, grid_size = grid_size, 5
         if grid_size < 1 or not 1 <= degree <= 5:
             raise ValueError(f"expected grid_size >= 1 and degree 1 to 5, but got {grid_size} and {degree}")
         bounds = torch.as_tensor(grid_range, dtype=torch.float64, device="cpu").detach()
@@ -45,7 +49,7 @@ class KANLinear(EdgeLayer):
             raise ValueError(f"expected grid_range of shape [2] or [{in_features}, 2], but got {list(bounds.shape)}")
         if not (bounds.isfinite().all() and (bounds[..., 0] < bounds[..., 1]).all()):
             raise ValueError(f"expected a finite grid_range with low < high, but got {bounds.tolist()}")
-        super().__init__(in_features, out_features, grid_size + degree, device, dtype)
+        super().__init__(in_features, out_features, grid_size + degree, device, dtype, bias)
         self.degree = degree
         self.register_buffer("grid_range", bounds.expand(in_features, 2).to(self.base_weight).contiguous().clone())
         self.register_buffer("polynomials", self.base_weight.new_tensor(pieces(degree)), persistent=False)
@@ -98,7 +102,7 @@ class KAN(EdgeNetwork):
         first_grid_size: Intervals in the first layer, where they should differ.
     """
 
-    stackable = True
+    stackable = has_gpu_kernel = True
 
     def __init__(
         self,
@@ -115,8 +119,9 @@ class KAN(EdgeNetwork):
 
     def forward(self, x: Tensor) -> Tensor:
         # One kernel call for the whole network costs less than one for each layer.
-        if x.ndim == 2 and fast.allows(self, KAN, x, stock_layer=KANLinear, layers_have_kernels=True):
-            layers: list[Any] = list(self.layers)
+        layers: list[Any] = list(self.layers)
+        is_simple = x.ndim == 2 and all(getattr(layer, "bias", None) is None for layer in layers)
+        if is_simple and fast.allows(self, KAN, x, stock_layer=KANLinear, layers_have_kernels=True):
             weights = [weight for layer in layers for weight in layer.weights()]
             return fast.spline_layers(layers, self.select(x), *weights)
         return super().forward(x)

@@ -11,7 +11,11 @@ from kanbench.nn.mlp import MLP
 
 
 class RBFLinear(EdgeLayer):
-    def __init__(self, in_features: int, out_features: int, centres: int, span: float) -> None:
+    """Its basis is `centres` Gaussians, evenly spaced on [-span, span] and one spacing wide."""
+
+    stackable = True
+
+    def __init__(self, in_features: int, out_features: int, centres: int = 8, span: float = 2.0) -> None:
         if centres < 2 or span <= 0:
             raise ValueError(f"expected centres >= 2 and span > 0, but got {centres} and {span}")
         super().__init__(in_features, out_features, centres)
@@ -27,7 +31,11 @@ class RBFLinear(EdgeLayer):
 
 
 class ChebyshevLinear(EdgeLayer):
-    def __init__(self, in_features: int, out_features: int, degree: int) -> None:
+    """Its basis is the Chebyshev polynomials of tanh(x), up to `degree`."""
+
+    stackable = True
+
+    def __init__(self, in_features: int, out_features: int, degree: int = 7) -> None:
         if degree < 1:
             raise ValueError(f"expected degree >= 1, but got {degree}")
         super().__init__(in_features, out_features, degree + 1)
@@ -42,14 +50,14 @@ class ChebyshevLinear(EdgeLayer):
 
 
 class RBFKAN(EdgeNetwork):
-    """A KAN whose basis is `centres` Gaussians, evenly spaced on [-span, span] and one spacing wide."""
+    """A stack of `RBFLinear` layers."""
 
     def __init__(self, widths: Sequence[int], centres: int = 8, span: float = 2.0) -> None:
         super().__init__(RBFLinear(*shape, centres, span) for shape in layer_shapes(widths))
 
 
 class ChebyshevKAN(EdgeNetwork):
-    """A KAN whose basis is the Chebyshev polynomials of tanh(x), up to `degree`."""
+    """A stack of `ChebyshevLinear` layers."""
 
     def __init__(self, widths: Sequence[int], degree: int = 7) -> None:
         super().__init__(ChebyshevLinear(*shape, degree) for shape in layer_shapes(widths))

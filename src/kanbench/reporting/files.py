@@ -19,7 +19,10 @@ DERIVED = (
         "critical_difference.pdf",
         "error_by_time.pdf",
         "error_by_trials.pdf",
+        "score_by_flops.pdf",
+        "score_by_time.pdf",
     ),
+    *(f"picture{number}.pdf" for number in range(1, 6)),  # of `compare`
     "report.html",
 )
 

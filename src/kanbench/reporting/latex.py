@@ -1,4 +1,4 @@
-"""Tables as LaTeX. Every name stays text."""
+"""Tables as LaTeX, for the booktabs package. Every name stays text."""
 
 import pandas as pd
 
@@ -31,4 +31,5 @@ def latex(table: pd.DataFrame, marks: pd.DataFrame | None = None) -> str:
     plain = [""] * table.shape[1]
     rows = [line(row, plain if marks is None else list(marks.loc[index])) for index, row in table.iterrows()]
     opening = rf"\begin{{tabular}}{{ll{'r' * (table.shape[1] - 2)}}}"
-    return "\n".join([opening, r"\hline", line(table.columns, plain), r"\hline", *rows, r"\hline", "\\end{tabular}\n"])
+    body = [r"\toprule", line(table.columns, plain), r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([opening, *body, "\\end{tabular}\n"])

@@ -69,7 +69,7 @@ def elo(wins: np.ndarray, anchor: int, prior_ties: float = PRIOR_TIES) -> np.nda
     winners, losers = np.nonzero(~np.eye(len(wins), dtype=bool))
     pairs = np.eye(len(wins))[winners] - np.eye(len(wins))[losers]
     weights = wins[winners, losers] + prior_ties / 2
-    model = LogisticRegression(C=1e4, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    model = LogisticRegression(alpha=1e-4, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
     model.fit(np.r_[pairs, -pairs], np.repeat([1, 0], len(pairs)), np.tile(weights, 2))
     strength = model.coef_[0]
     return ANCHOR + 400 / np.log(10) * (strength - strength[anchor])

@@ -1,7 +1,8 @@
 """Writes a study's tables, its figures and report.html."""
 
+import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ from kanbench.reporting.verdict import MOST_NAMED, verdict
 CURVES = {
     "Figure 1. Score against parameters": ("parameters", "score", "figure1.pdf"),
     "Figure 2. Computation against parameters": ("parameters", "mflops", "figure2.pdf"),
-    "Score against FLOPs": ("flops_per_row", "score", None),
-    "Score against training time": ("train_seconds", "score", None),
+    "Score against FLOPs": ("flops_per_row", "score", "score_by_flops.pdf"),
+    "Score against training time": ("train_seconds", "score", "score_by_time.pdf"),
 }
-Drawn = tuple[str, Figure, str | None]  # a caption, the figure, and its file if it gets one
+Drawn = tuple[str, Figure, str]  # a caption, the figure, and its file
 
 
 def _unfinished(study: Study) -> pd.DataFrame:
@@ -55,7 +56,8 @@ def _curves(study: Study) -> Iterator[Drawn]:
 def write_report(study: Study, folder: Path, job: str = JOB, template: str = "report.html", **extra: Any) -> Path:
     """Into the study's own folder or, with a `job` that says what the report is on, into any other.
 
-    Another `template` extends the report's. It gets the `extra` values, of which `opening` comes before the verdict.
+    Another `template` extends the report's. It gets the `extra` values, of which `opening` comes before the verdict,
+    and `figures` are saved and embedded.
     """
     # A published study's own results.csv is its source.
     with_results = job != JOB or has_runs(folder)
@@ -64,7 +66,8 @@ def write_report(study: Study, folder: Path, job: str = JOB, template: str = "re
 
     def save(name: str, content: pd.DataFrame | Figure | str) -> None:
         written.add(folder / name)
-        with outputs.writing(folder / name, job) as partial, style():
+        with outputs.writing(folder / name, job) as partial, style(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
             if isinstance(content, pd.DataFrame):
                 write_csv(content, partial)
             elif isinstance(content, Figure):
@@ -72,12 +75,11 @@ def write_report(study: Study, folder: Path, job: str = JOB, template: str = "re
             else:
                 partial.write_text(content, encoding="utf-8")
 
-    def shown(drawn: Iterator[Drawn]) -> dict[str, str]:
+    def shown(drawn: Iterable[Drawn]) -> dict[str, str]:
         images = {}
         for caption, figure, name in drawn:
             images[caption] = embedded(figure)
-            if name:
-                save(name, figure)
+            save(name, figure)
         return images
 
     if with_results:
@@ -110,7 +112,7 @@ def write_report(study: Study, folder: Path, job: str = JOB, template: str = "re
                 "standing_datasets": standing.datasets.iloc[0],
                 "counterparts": published.counterparts(study),
             }
-        save("scores.tex", latex(scores, marks))
+        save("scores.tex", latex(*tables.score_table(study, with_spreads=True)))
         save("table2.csv", table2)
         save("table2.tex", latex(tables.readable(table2)))
         if len(board):
@@ -119,6 +121,7 @@ def write_report(study: Study, folder: Path, job: str = JOB, template: str = "re
     page = render(
         template,
         plain=extra,
+        images=shown(extra.get("figures", ())),
         study_verdict=sentences,
         title=study.title,
         study=study,

@@ -168,7 +168,7 @@ def ranking(study: Study, dataset: str) -> pd.DataFrame:
 
     The best was picked by looking at all of them, so Holm's correction runs over every pair.
     """
-    errors, scores = study.errors(dataset), study.test_scores(dataset)
+    errors, scores = study.ranked_errors(dataset), study.test_scores(dataset)
     models = list(errors.mean().sort_values(kind="stable").index)
     rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit=0) for model in models]
     table = pd.DataFrame(rows, models, list(Estimate._fields))

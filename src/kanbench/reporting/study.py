@@ -129,8 +129,16 @@ class Study:
         """The chosen runs' test errors: a row for each split and a column for each model, averaged over seeds."""
         return self._errors[dataset]
 
-    def test_scores(self, dataset: str) -> pd.DataFrame:
+    def ranked_errors(self, dataset: str) -> pd.DataFrame:
+        """Splits differ in difficulty, so only the models that have them all are ranked.
+
+        If none has, all are ranked on the splits that they share.
+        """
         errors = self.errors(dataset)
+        return next((part for part in (errors.dropna(axis=1), errors.dropna()) if not part.empty), errors)
+
+    def test_scores(self, dataset: str) -> pd.DataFrame:
+        errors = self.ranked_errors(dataset)
         return 1 - errors if self.metrics[dataset].higher_is_better else errors
 
 

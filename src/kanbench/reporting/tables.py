@@ -69,14 +69,19 @@ def _metric_cell(study: Study, dataset: str) -> str:
     return f"{metric.label} {'↑' if metric.higher_is_better else '↓'}"
 
 
-def score_table(study: Study) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each model's mean test score on each data set, and marks: `best`, or `close` if not detectably behind."""
+def score_table(study: Study, with_spreads: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each model's mean test score on each data set, and marks: `best`, or `close` if not detectably behind.
+
+    A spread is the standard deviation over the splits.
+    """
     rows, marks = [], []
     for dataset in study.datasets:
         ranking = statistics.ranking(study, dataset)
         marked = dict.fromkeys(ranking.index[ranking.p >= statistics.ALPHA], "close")
         cells = {model: study.metrics[dataset].format(score) for model, score in ranking["mean"].items()}
         marked |= {model: "best" for model, cell in cells.items() if cell == cells[ranking.index[0]]}
+        for model, spread in study.test_scores(dataset).std().dropna().items() if with_spreads else ():
+            cells[model] += f" ± {study.metrics[dataset].format(spread, digits=2)}"
         rows.append([dataset, _metric_cell(study, dataset), *(cells.get(model, "") for model in study.models)])
         marks.append(["", "", *(marked.get(model, "") for model in study.models)])
     if len(study.datasets) > 1 and len(ranks := statistics.mean_ranks(study).dropna()) == len(study.models):

@@ -112,9 +112,23 @@ def what_is_missing(study: Study) -> list[str]:
     if unfinished := len(study.missing) + len(study.failures):
         counts = f"{len(study.missing)} missing and {len(study.failures)} failed, of {unfinished + len(study.runs)}"
         sentences.append(f"This study is incomplete, so what follows may change. Runs: {counts}")
+    for dataset in study.datasets if len(study.datasets) <= MOST_NAMED else ():
+        if unranked := [model for model in study.errors(dataset) if model not in study.ranked_errors(dataset)]:
+            sentences.append(f"Not ranked on {dataset}, for lack of some splits: {listed(map(model_name, unranked))}")
     if absent := dict.fromkeys(point["dataset"] for point in study.failures if point["dataset"] not in study.datasets):
         sentences.append(f"There are no results for {len(absent)} data set(s): {listed(absent)}")
     return sentences
+
+
+def _unequal_budgets(study: Study) -> list[str]:
+    """The constant baseline has nothing to tune."""
+    runs = study.runs[study.runs.model != "trivial"]
+    trials = runs.groupby(["dataset", "model"], sort=False).trial.max().fillna(0) + 1
+    fewer = trials[trials < trials.groupby("dataset").transform("max")].groupby("model", sort=False).min()
+    if fewer.empty:
+        return []
+    short = listed(f"{model_name(model)} had {count:.0f}" for model, count in fewer.items())
+    return [f"The budgets of trials were not equal: {short}. A model is tuned only if it has a search space"]
 
 
 def _how_it_was_judged(study: Study) -> list[str]:
@@ -132,7 +146,7 @@ def _how_it_was_judged(study: Study) -> list[str]:
         labels = listed(dict.fromkeys(metric.label for metric in study.metrics.values()))
         text = f"A tuned model is the best of {trials} trials on each split's validation rows, by {labels}"
         diverged = study.runs.model[study.runs.diverged.notna()].value_counts()
-        sentences.append(text)
+        sentences += [text, *_unequal_budgets(study)]
         if len(diverged):
             sentences.append("Trials that diverged: " + listed(f"{n} of {model}'s" for model, n in diverged.items()))
     return sentences
@@ -142,7 +156,7 @@ def verdict(study: Study) -> list[str]:
     sentences = what_is_missing(study)
     if not study.runs.empty:
         sentences += _how_it_was_judged(study)
-        if len(study.datasets) == 1 and study.errors(study.datasets[0]).shape[1] > 2:
+        if len(study.datasets) == 1 and study.ranked_errors(study.datasets[0]).shape[1] > 2:
             sentences.append(_best_model(study, study.datasets[0]))
         sentences += _against_others(study)
         if len(study.datasets) > 1 and len(ranks := statistics.mean_ranks(study).dropna()) > 1:

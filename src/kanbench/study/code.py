@@ -1,7 +1,7 @@
 """A fingerprint of the code that a config names, so that a sweep reuses only runs of that same code.
 
 It covers kanbench's training code, each module that the config names, and all of the user's own modules that those
-import. Comments and layout do not count.
+import, and the versions of the libraries that they train with. Comments, docstrings and layout do not count.
 """
 
 import ast
@@ -12,15 +12,19 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
 from kanbench import UserError
+from kanbench.training.config import import_class
 from kanbench.training.run import parse
 
 TRAINING = "kanbench.training.run"
+TRAINS_WITH = ("torch", "lightning", "torchmetrics", "numpy", "sklearn")
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 
@@ -76,6 +80,8 @@ def _parse(text: bytes, package: str) -> _Source:
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = resolve_name("." * node.level + (node.module or ""), package)
             imports |= {module, *(f"{module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+            node.body = node.body[1:] or [ast.Pass()]
     return _Source(hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), frozenset(imports))
 
 
@@ -103,12 +109,20 @@ def _named(value: Any) -> Iterator[str]:
 
 
 def named_modules(config: dict[str, Any]) -> frozenset[str]:
-    return frozenset(_named(config))
+    baseline = config["baseline"] and import_class(config["baseline"]["class_path"])
+    return frozenset([*_named(config), *getattr(baseline, "libraries", ())])
+
+
+def _version(name: str) -> str:
+    try:
+        return str(getattr(import_module(name.partition(".")[0]), "__version__", ""))
+    except ImportError:
+        return ""
 
 
 def fingerprint(modules: frozenset[str], on_disk: bool) -> str:
     """Of the code that this process runs. With `on_disk`, that must still be what the files hold."""
-    digests: dict[str, str] = {}
+    digests = {name: _version(name) for name in TRAINS_WITH}
     waiting = [TRAINING, *modules]
     seen = set(waiting)
     while waiting:
@@ -122,8 +136,11 @@ def fingerprint(modules: frozenset[str], on_disk: bool) -> str:
             related = {*source.imports, name.rpartition(".")[0]} - seen - {""}
             seen |= related
             waiting += filter(_is_followed, related)
+            if not name.startswith("kanbench"):  # whose optional libraries serve other runs
+                libraries = {other.partition(".")[0] for other in source.imports if not _is_followed(other)}
+                digests |= {other: _version(other) for other in libraries - sys.stdlib_module_names - digests.keys()}
         else:
-            digests[name] += str(getattr(sys.modules.get(name.partition(".")[0]), "__version__", ""))
+            digests[name] += _version(name)
     return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:16]
 
 

@@ -86,6 +86,12 @@ def _has(config: Config, key: str) -> bool:
     return look_up(config, key, ...) is not ...
 
 
+def _typed_default(config: Config, key: str) -> Any:
+    """A float option's default may be written as a whole number. The parser converts only a value that it is given."""
+    value = look_up(config, key, None)
+    return look_up(_checked(config, {key: value}), key) if type(value) is int else value
+
+
 def _applies(key: str, config: Config) -> bool:
     """A space that serves several models may hold options of networks and of baselines."""
     if key.startswith("baseline."):
@@ -188,14 +194,14 @@ class _Planner:
             raise UserError(f"{repeats[0]} cannot be tuned. Put it in the grid.")
         hidden = default["model"].get("hidden") or []
         shape = {"width": max(hidden, default=10), "depth": len(hidden)}
-        defaults = {keys: look_up(default, dotted_keys(keys)[0], None) for keys in space} | shape
-        found = []
+        defaults = {keys: _typed_default(default, dotted_keys(keys)[0]) for keys in space} | shape
+        candidates = []
         for trial, settings in enumerate(trials.draw(space, count, self.sweep.trial_seed, defaults)):
             options = {key: value for keys, value in settings.items() for key in dotted_keys(keys)}
             if options.keys() & shape.keys():
                 options["model.hidden"] = [options.pop("width", shape["width"])] * options.pop("depth", shape["depth"])
-            found.append(_Candidate(_checked(default, options), settings, f"trial{trial}", trial))
-        return found
+            candidates.append(_Candidate(_checked(default, options), settings, f"trial{trial}", trial))
+        return candidates
 
     def _candidates(self, model: str) -> list[_Candidate]:
         on_grid = self._on_grid(model)

@@ -15,6 +15,7 @@ from typing import Any
 import loky
 
 from kanbench import UserError
+from kanbench.study.worker import WORKER_NUMBER
 
 Task = Callable[[], Any]
 EMPTY_CLUSTER_SECONDS = 120  # long enough for a nanny to restart a worker
@@ -61,18 +62,17 @@ class LocalPool(Pool):
         self.lifeline, self.parents_end = Pipe(duplex=False)
         self.callers = ThreadPoolExecutor(count)
         self.idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(count):
-            self.idle.put(self._new_worker())
+        for number in range(count):
+            self.idle.put((number, self._new_worker(number)))
 
-    def _new_worker(self) -> Any:
-        worker = loky.ProcessPoolExecutor(
-            1, initializer=_start_worker, initargs=(self.lifeline,), env=_WORKER_ENVIRONMENT
-        )
+    def _new_worker(self, number: int) -> Any:
+        environment = _WORKER_ENVIRONMENT | {WORKER_NUMBER: str(number)}
+        worker = loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(self.lifeline,), env=environment)
         worker.submit(int)  # starts it, so that it imports while the plan is being made
         return worker
 
     def _call(self, task: Task) -> Any:
-        worker = self.idle.get()
+        number, worker = self.idle.get()
         try:
             for _ in range(2):
                 try:
@@ -80,10 +80,10 @@ class LocalPool(Pool):
                 except BrokenProcessPool:
                     if self.parents_end.closed:
                         raise
-                    worker = self._new_worker()
+                    worker = self._new_worker(number)
             raise UserError("two worker processes died in a row, perhaps out of memory. Try fewer --workers.")
         finally:
-            self.idle.put(worker)
+            self.idle.put((number, worker))
 
     def run(self, tasks: Iterable[Task]) -> Iterator[Any]:
         futures = [self.callers.submit(self._call, task) for task in tasks]
@@ -94,7 +94,7 @@ class LocalPool(Pool):
         self.parents_end.close()
         self.callers.shutdown()
         while not self.idle.empty():
-            self.idle.get().shutdown(kill_workers=True)
+            self.idle.get()[1].shutdown(kill_workers=True)
 
 
 class DaskPool(Pool):

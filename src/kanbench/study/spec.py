@@ -82,9 +82,9 @@ def _names_class(section: Section, *keys: str) -> bool:
 
 
 def _default_config(name: str, section: Section, folders: Sequence[str], beside: Path) -> str | None:
-    """The config of the section's name. One that adds files or options may do without."""
+    """The config of the section's name. One that adds files, options or a space may do without."""
     found = next(filter(None, (look_for_config(folder + name, beside) for folder in folders)), None)
-    if found is None and not (section.configs or section.set):
+    if found is None and not (section.configs or section.set or section.space):
         find_config(folders[0] + name, beside)  # raises
     return str(found.resolve()) if found else None
 
@@ -136,11 +136,18 @@ def _members(name: str, section: DatasetSection, path: Path) -> dict[str, Datase
     }
 
 
+def _is_unwanted(name: str, sweep: Sweep, only: Sequence[str] | None) -> bool:
+    """Such a section is not opened, since its folder may be absent."""
+    if not only:
+        return sweep.datasets[name].optional
+    return name not in only and set(only) <= sweep.datasets.keys()
+
+
 def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, DatasetSection]:
     wanted: dict[str, DatasetSection] = {}
     known = list(sweep.datasets)
     for name, section in sweep.datasets.items():
-        if section.optional and not only:
+        if _is_unwanted(name, sweep, only):
             continue
         members = _members(name, section, path)
         known += members
@@ -154,10 +161,10 @@ def _wanted(sweep: Sweep, only: Sequence[str] | None, path: Path) -> dict[str, D
     return wanted
 
 
-def _check_skips(sweep: Sweep, path: Path) -> None:
-    """Optional data sets are opened last and only if need be, since their folders may be absent."""
+def _check_skips(sweep: Sweep, only: Sequence[str] | None, path: Path) -> None:
+    """Unwanted data sets are opened last and only if need be, since their folders may be absent."""
     stray = {name for model in sweep.models.values() for name in model.skip}
-    for name, section in sorted(sweep.datasets.items(), key=lambda entry: entry[1].optional):
+    for name, section in sorted(sweep.datasets.items(), key=lambda entry: _is_unwanted(entry[0], sweep, only)):
         if stray:
             stray -= _members(name, section, path).keys()
     if stray:
@@ -177,7 +184,7 @@ def read_sweep(path: Path, only: Sequence[str] | None = None) -> Sweep:
     """The sweep, with full paths to its configs and only the wanted data sets."""
     sweep = _validated(path)
     wanted = _wanted(sweep, only, path)
-    _check_skips(sweep, path)
+    _check_skips(sweep, only, path)
     for section in (sweep, *wanted.values(), *sweep.models.values()):
         section.configs = [str(find_config(name, path.parent).resolve()) for name in section.configs]
         section.space = section.space and _read_space(section.space, path)

@@ -28,12 +28,13 @@ def check_space(space: Space, where: str) -> None:
 
 
 def _value(values: Any, position: float, default: Any) -> Any:
-    """The value at a position from 0 to 1. It is whole if the option's default is or, failing one, both bounds are."""
+    """The value at a position from 0 to 1. It is whole if both bounds are, and any default too."""
     if isinstance(values, list):
         return values[int(position * len(values))]
     ((kind, bounds),) = values.items()
-    is_whole = all(type(number) is int for number in (bounds if default is None else [default]))
     low, high = map(float, bounds)
+    is_whole = all(type(number) is int for number in (bounds if default is None else [default]))
+    is_whole = is_whole and low.is_integer() and high.is_integer()
     if is_whole:
         high += 1  # each whole number takes the interval above it
     value = low * (high / low) ** position if kind == "log" else low + (high - low) * position

@@ -1,9 +1,11 @@
 """What a worker does. torch is imported on first use, so that the parent never loads it."""
 
 import logging
+import os
 import threading
 import traceback
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -12,6 +14,7 @@ from kanbench.paths import write_text
 from kanbench.reporting.manifest import ERROR_FILE, Point, find_result
 from kanbench.study.sections import Sweep
 
+WORKER_NUMBER = "KANBENCH_WORKER"  # in a local worker's environment
 DIED = "the worker process died, perhaps out of memory.\n"
 _one_at_a_time = threading.Lock()  # a Dask worker may have threads, and torch's generator is global
 
@@ -23,6 +26,16 @@ def plan(sweep: Sweep, dataset: str) -> list[Point]:
         return plan_dataset(sweep, dataset)
 
 
+def own_gpu(trainer: dict[str, Any]) -> dict[str, Any]:
+    """Changes to a run's Trainer options. Lightning would give every worker that asks for one GPU the first."""
+    import torch
+
+    wants_one = trainer["accelerator"] in ("gpu", "cuda", "auto") and str(trainer["devices"]) == "1"
+    if not (wants_one and torch.cuda.device_count()):
+        return {}
+    return {"devices": [int(os.environ.get(WORKER_NUMBER, 0)) % torch.cuda.device_count()]}
+
+
 def _fit(point: Point, folder: Path) -> None:
     from kanbench.study import code, tables
     from kanbench.training.run import PlannedCLI
@@ -32,7 +45,7 @@ def _fit(point: Point, folder: Path) -> None:
     log = logging.getLogger("kanbench")
     log.disabled = True  # the sweep says once what each run would say
     try:
-        PlannedCLI(point.config_in(folder)).run_fit(data, point.description)
+        PlannedCLI(point.config_in(folder)).run_fit(data, point.description, **own_gpu(point.config["trainer"]))
     finally:
         log.disabled = False
 

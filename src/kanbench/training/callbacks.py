@@ -27,16 +27,24 @@ class Measurement(Callback):
 
 
 class EpochTimer(Measurement):
-    """Training seconds per epoch, without validation or the compiling of kernels."""
+    """Training seconds per epoch, without validation or the compiling of kernels.
+
+    On an accelerator it waits for queued work, and the first epoch, which warms up, counts as the mean of the others.
+    """
 
     def __init__(self) -> None:
         self.seconds: list[float] = []
+        self.warm_up_epochs: list[int] = []
         self._elapsed = 0.0
 
     def _clock(self, module: Any) -> float:
         if module.device.type != "cpu":
-            torch.accelerator.synchronize(module.device)
+            torch.get_device_module(module.device).synchronize()
         return time.perf_counter() - compiling.seconds
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if pl_module.device.type != "cpu":
+            self.warm_up_epochs.append(len(self.seconds))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._elapsed = -self._clock(pl_module)
@@ -55,13 +63,16 @@ class EpochTimer(Measurement):
     def results(self) -> dict[str, Any]:
         if not self.seconds:
             return {}
-        return {"epoch_seconds": statistics.fmean(self.seconds), "train_seconds": sum(self.seconds)}
+        warm = [seconds for epoch, seconds in enumerate(self.seconds) if epoch not in self.warm_up_epochs]
+        mean = statistics.fmean(warm or self.seconds)
+        return {"epoch_seconds": mean, "train_seconds": mean * len(self.seconds)}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds}
+        return {"seconds": self.seconds, "warm_up_epochs": self.warm_up_epochs}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.seconds = list(state_dict["seconds"])
+        self.warm_up_epochs = list(state_dict.get("warm_up_epochs", ()))
 
 
 class FlopCounter(Measurement):
@@ -189,22 +200,47 @@ class MovingAverage(WeightAveraging):
     def __init__(self, epochs: float = 2.0, every: int = 4) -> None:
         if epochs <= 0 or every < 1:
             raise ValueError(f"expected positive epochs and every, but got {epochs} and {every}")
-        super().__init__(use_buffers=False, multi_avg_fn=self._update)
+        super().__init__(use_buffers=False)
         self.epochs = epochs
         self.every = every
         self.steps_per_epoch = 1.0
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._place(pl_module.device)
         self.steps_per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         # An average that was never updated would end the training with the first weights.
         self.every = int(
             min(self.every, self.steps_per_epoch, trainer.max_steps if trainer.max_steps > 0 else math.inf)
         )
 
+    @property
+    def average(self) -> Any:
+        return self._average_model.module  # type: ignore[union-attr]
+
     def should_update(self, step_idx: int | None = None, epoch_idx: int | None = None) -> bool:
         return step_idx is not None and (step_idx + 1) % self.every == 0
 
-    def _update(self, averages: list[Tensor], weights: list[Tensor], updates: Tensor) -> None:
+    @torch.no_grad()
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        """In place of torch's update, which reads its count back from the device."""
+        if trainer.global_step <= self._latest_update_step or not self.should_update(trainer.global_step - 1):
+            return
+        self._latest_update_step = trainer.global_step
+        updates = self._average_model.n_averaged  # type: ignore[union-attr]
         share = max(self.every / (self.epochs * self.steps_per_epoch), 4 / (int(updates) + 2))
-        for average, weight in zip(averages, weights):
+        for average, weight in zip(self.average.parameters(), pl_module.parameters()):
             average.lerp_(weight, min(share, 1.0))
+        for average, buffer in zip(self.average.buffers(), pl_module.buffers()):
+            average.copy_(buffer)
+        updates += 1
+
+    def restart(self, trainer: Trainer, pl_module: Any) -> None:
+        """From the module as it is now, after an edit."""
+        self.setup(trainer, pl_module, "fit")
+        self._place(pl_module.device)
+
+    def _place(self, device: torch.device) -> None:
+        """The average goes beside the weights, and its count stays on the CPU."""
+        model: Any = self._average_model
+        model.module.to(device)
+        model.n_averaged = model.n_averaged.cpu()

@@ -38,6 +38,8 @@ def count_parameters(network: nn.Module) -> int:
     for layer in network.modules():
         if isinstance(layer, EdgeLayer) and layer.edge_mask is not None:
             total -= int((layer.edge_mask == 0).sum()) * (layer.spline_weight.shape[-1] + 2)
+        elif (mask := getattr(layer, "line_mask", None)) is not None:
+            total -= int((mask == 0).sum())
     return total
 
 

@@ -6,14 +6,14 @@ from torch.nn import functional as F
 
 from kanbench import UserError
 
-VECTOR_WIDTH = 16  # with fewer classes than this, torch's cross-entropy is quicker with the rows last
+VECTOR_WIDTH = 16  # with fewer classes than this, the CPU's cross-entropy is quicker with the rows last
 
 
 def standard_loss(outputs: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """Cross-entropy, or the squared error. Validation always reports this one, so that runs can be compared."""
     if target.is_floating_point():
         return F.mse_loss(outputs[:, 0], target.view(-1), reduction=reduction)
-    if 2 < outputs.shape[1] < VECTOR_WIDTH and reduction == "mean":
+    if 2 < outputs.shape[1] < VECTOR_WIDTH and reduction == "mean" and outputs.is_cpu:
         return F.cross_entropy(outputs.T.unsqueeze(0), target.unsqueeze(0))
     return F.cross_entropy(outputs, target, reduction=reduction)
 

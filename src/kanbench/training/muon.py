@@ -38,7 +38,9 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 class Muon(Optimizer):
     """Muon for the weights of layers, and AdamW for gates, biases and narrow layers.
 
-    Unlike torch's, it takes all of a network's parameters, a KAN's three axes, and a stacked bag's members.
+    Unlike torch's, it takes all of a network's parameters, a KAN's three axes, and a stacked bag's members. It runs
+    three Newton-Schulz iterations in place of five, and takes shorter steps in a layer with more inputs. A weight with
+    under 12 outputs gets AdamW.
 
     Args:
         momentum: Muon's.
@@ -75,29 +77,33 @@ class Muon(Optimizer):
             self._adamw(others, group)
         return loss
 
+    def _state(self, weight: Tensor, name: str, shape: Any = None) -> Tensor:
+        """On the weight's device, and in float32 at least, wherever and however a checkpoint has left it."""
+        state, dtype = self.state[weight], torch.promote_types(weight.dtype, torch.float32)
+        if name not in state:
+            state[name] = weight.new_zeros(weight.shape if shape is None else shape)
+        state[name] = state[name].to(weight.device, torch.float32 if name == "step" else dtype)
+        return state[name]
+
     def _muon(self, weight: Any, shape: torch.Size, group: dict[str, Any]) -> None:
-        state = self.state[weight]
-        if not state:
-            state["velocity"] = torch.zeros_like(weight)
-        state["velocity"].lerp_(weight.grad, 1 - group["momentum"])
-        ahead = weight.grad.lerp(state["velocity"], group["momentum"]).reshape(-1, shape[0], shape[1:].numel())
+        velocity = self._state(weight, "velocity")
+        gradient = weight.grad.to(velocity.dtype)
+        velocity.lerp_(gradient, 1 - group["momentum"])
+        ahead = gradient.lerp(velocity, group["momentum"]).reshape(-1, shape[0], shape[1:].numel())
         size = STEP_SIZE * max(ahead.shape[1:]) ** 0.5 * (USUAL_INPUTS / max(shape[1], FEWEST_INPUTS)) ** INPUTS_POWER
         weight.mul_(1 - group["lr"] * group["weight_decay"])
         weight.sub_(orthogonalised(ahead).reshape(weight.shape), alpha=group["lr"] * size)
 
     def _adamw(self, weights: list[Any], group: dict[str, Any]) -> None:
-        for weight in weights:
-            if not self.state[weight]:
-                self.state[weight] = {key: torch.zeros_like(weight) for key in ("mean", "square")}
-                self.state[weight]["step"] = torch.zeros((), dtype=torch.float32, device=weight.device)
-        means, squares, steps = ([self.state[weight][key] for weight in weights] for key in ("mean", "square", "step"))
+        means = [self._state(weight, "mean") for weight in weights]
+        precise = [weight.to(mean.dtype) for weight, mean in zip(weights, means)]  # half precision gets a copy
         adamw(
-            weights,
-            [weight.grad for weight in weights],
+            precise,
+            [weight.grad.to(mean.dtype) for weight, mean in zip(weights, means)],
             means,
-            squares,
+            [self._state(weight, "square") for weight in weights],
             [],
-            steps,
+            [self._state(weight, "step", shape=()) for weight in weights],
             fused=True,
             amsgrad=False,
             beta1=group["betas"][0],
@@ -107,3 +113,6 @@ class Muon(Optimizer):
             eps=1e-8,
             maximize=False,
         )
+        for weight, updated in zip(weights, precise):
+            if updated is not weight:
+                weight.copy_(updated)

@@ -13,6 +13,8 @@ from torch.optim.optimizer import ParamsT
 
 from kanbench import UserError
 
+PAPER_EPOCHS = 10
+
 
 class AdamW(torch.optim.AdamW):
     """torch's fused AdamW, with the paper's defaults."""
@@ -41,6 +43,30 @@ class AdamW(torch.optim.AdamW):
 class ExponentialDecay(ExponentialLR):
     def __init__(self, optimizer: Optimizer, gamma: float = 0.8) -> None:
         super().__init__(optimizer, gamma)
+
+
+class LateDecay(LRScheduler):
+    """Holds the rate until the last ten epochs, which decay as the paper's ten do.
+
+    Args:
+        T_max: The number of epochs. By default, it is as long as the training.
+    """
+
+    def __init__(self, optimizer: Optimizer, gamma: float = 0.8, T_max: int | None = None) -> None:
+        self.gamma = gamma
+        self.held = max(0, (T_max or 0) - PAPER_EPOCHS)
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        factor = self.gamma if self.last_epoch > self.held else 1
+        return [group["lr"] * factor for group in self.optimizer.param_groups]
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A run that is resumed for more epochs goes on as if it had been that long from the start."""
+        super().load_state_dict(state_dict | {"held": self.held})
+        if state_dict.get("held") != self.held:
+            for group, rate in zip(self.optimizer.param_groups, self.base_lrs):
+                group["lr"] = rate * self.gamma ** max(0, self.last_epoch - self.held)
 
 
 class CosineDecay(LRScheduler):

@@ -91,8 +91,8 @@ class ScriptedCLI(KanbenchCLI):
         with quiet(), config_errors():
             self.trainer = super().instantiate_trainer(**options)
 
-    def run_fit(self, data: TableModule | None = None, comment: str = "") -> Path | None:
-        self.make_trainer()
+    def run_fit(self, data: TableModule | None = None, comment: str = "", **trainer_options: Any) -> Path | None:
+        self.make_trainer(**trainer_options)
         if self.writer:
             self.writer.comment = comment
         self.fit(self.model, data or self.datamodule)

@@ -47,18 +47,19 @@ class Predictor(nn.Module):
     def inputs(self, numbers: Tensor, codes: Tensor) -> Tensor:
         self.require_usable()
         encode = getattr(self.network, "own_encoder", None) or self.encoder  # trees take the table as it is
-        return encode(numbers, codes).to(next(self.network.parameters()).dtype)
+        return encode(numbers, codes).to(next(self.network.parameters()))
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        outputs = self.network(self.inputs(numbers, codes))
+        outputs = self.network(self.inputs(numbers, codes)).to(numbers.device)
         return self.encoder.target.decode(outputs, self.encoder.offset(numbers))
 
     def in_chunks(self, function: Callable[..., Tensor], *arrays: np.ndarray | Tensor) -> Tensor:
-        """`function` of as many rows at a time as suit the network's size."""
+        """`function` of as many rows at a time as suit the network's size, on the device that it was moved `to`."""
         parts = list(self.network.modules())
         widest = max(self.encoder.width, *(getattr(part, "out_features", 0) for part in parts))
         cells = max(getattr(self.encoder, "size", 1) * widest, *(getattr(part, "cells_per_row", 0) for part in parts))
-        return in_chunks(function, cells, *arrays)
+        device = self.encoder.fill.device
+        return in_chunks(lambda *rows: function(*(part.to(device) for part in rows)).cpu(), cells, *arrays)
 
     def predict(self, features: pd.DataFrame) -> np.ndarray:
         return self.predict_arrays(*self.schema.arrays(features))
@@ -150,6 +151,8 @@ def _load_network(
         return module.predicting_part()
     backbone = partial(trusting.build, model["backbone"], nn.Module, trust)
     network = preprocessing.encoder.build_network(backbone, model["hidden"])
+    if any(value.dtype == torch.float64 for value in checkpoint["state_dict"].values()):
+        network.double()
     load_weights(network, network_part(checkpoint["state_dict"]))
     return network
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from kanbench import UserError, class_path
+from kanbench.nn.edges import EdgeLayer
 
 ALWAYS_TRUSTED = ("kanbench", "torch.nn", "torch.optim", "lightning.pytorch.cli")
 # Options of a module that are called later, with the widths, the parameters or the optimiser.
@@ -38,7 +39,10 @@ def find_class(path: str, base: type, trusted: Sequence[str]) -> Any:
 def _option(value: Any, trusted: Sequence[str]) -> Any:
     if isinstance(value, list):
         return [_option(item, trusted) for item in value]
-    return build(value, nn.Module, trusted) if isinstance(value, dict) and "class_path" in value else value
+    if not (isinstance(value, dict) and "class_path" in value):
+        return value
+    make = factory(value, nn.Module, trusted)
+    return make if issubclass(make.func, EdgeLayer) else make()  # type: ignore[arg-type]  # a layer awaits its widths
 
 
 def factory(spec: Any, base: type, trusted: Sequence[str]) -> partial[Any]:

@@ -79,7 +79,7 @@ class RunWriter(Callback):
                 saver.dirpath = os.path.realpath(self.folder / "checkpoints")
         if self._handover.exists():
             self.fields, self.predictions = pickle.loads(self._handover.read_bytes())
-        self._started = _cpu_seconds()
+        self._started = _seconds(trainer)
 
     @property
     def _handover(self) -> Path:
@@ -117,7 +117,7 @@ class RunWriter(Callback):
             self.fields |= {name: value for name, value in logged.items() if name.startswith(f"{part}_")}
             self.fields |= {f"{part}_{name}": value for name, value in pl_module.scores[part].items()}
             self.predictions[part] = pl_module.predictions[part]
-        self.fields["cpu_seconds"] += _cpu_seconds() - self._started
+        self.fields["cpu_seconds"] += _seconds(trainer) - self._started
         if not trainer.is_global_zero:
             return
         if self.last_stage in (None, part):
@@ -147,7 +147,7 @@ class RunWriter(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         if isinstance(exception, Diverged) and trainer.is_global_zero:
-            self.fields = {"diverged": str(exception), "cpu_seconds": _cpu_seconds() - self._started}
+            self.fields = {"diverged": str(exception), "cpu_seconds": _seconds(trainer) - self._started}
             write_result(self.folder, self._result(trainer, pl_module))
 
     def _result(self, trainer: Trainer, module: Any) -> dict[str, Any]:
@@ -176,8 +176,11 @@ def _measurements(trainer: Any) -> dict[str, Any]:
     return {key: value for result in results for key, value in result.items()}
 
 
-def _cpu_seconds() -> float:
-    return time.process_time() - compiling.cpu_seconds
+def _seconds(trainer: Trainer) -> float:
+    """The clock of a run's cost: CPU time or, on an accelerator, whose work that would miss, elapsed time."""
+    if trainer.strategy.root_device.type == "cpu":
+        return time.process_time() - compiling.cpu_seconds
+    return time.perf_counter()
 
 
 def _about_data(data: TableModule) -> dict[str, Any]:

@@ -73,7 +73,13 @@ def _value_and_gradients(module: nn.Module, probe: Tensor, y: Tensor, weights: T
 
 def kernel_matches(module: nn.Module, x: Tensor) -> bool | None:
     """Whether outputs and gradients agree. None if the definition itself fails, as it will on the real input."""
-    generator = torch.Generator().manual_seed(0)
+    # Activation checkpointing would count the tensors that the check saves among those of the real call.
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor):
+        return _compare(module, x)
+
+
+def _compare(module: nn.Module, x: Tensor) -> bool | None:
+    generator = torch.Generator(x.device).manual_seed(0)
     probe = _probe(x, generator)
     if getattr(module, "is_stacked", False):
         probe = probe.repeat(len(x), 1, 1)

@@ -68,11 +68,13 @@ class BagBatches(Batches):
         return torch.stack([_cycled(rows, length)[self.rank :: self.world] for rows in shuffled])
 
     def __iter__(self) -> Iterator[Batch]:
-        for rows in self._order().tensor_split(len(self), dim=1) if len(self) else ():
+        device = self.tensors[0].device
+        inputs = None if self.inputs is None else self.inputs.to(device)
+        for rows in self._order().to(device).tensor_split(len(self), dim=1) if len(self) else ():
             x, *others = (tensor.index_select(0, rows.flatten()) for tensor in self.tensors)
             x = x.view(*rows.shape, -1)
-            if self.inputs is not None:
-                x = x.gather(2, self.inputs.unsqueeze(1).expand(-1, rows.shape[1], -1))
+            if inputs is not None:
+                x = x.gather(2, inputs.unsqueeze(1).expand(-1, rows.shape[1], -1))
             yield x, *others
 
 

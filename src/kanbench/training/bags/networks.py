@@ -48,6 +48,10 @@ class Bag(nn.Module):
             return x.expand(self.size, -1, -1)
         return torch.stack([x.index_select(1, own) for own in self.inputs])
 
+    def inputs_of(self, number: int, x: Tensor) -> Tensor:
+        """One member's part of `share`."""
+        return x if self.inputs is None else x.index_select(1, self.inputs[number].to(x.device))
+
     def forward(self, x: Tensor) -> Tensor:
         """For `[rows, inputs]`, the mean of the members' values or probabilities, in the form of one member's outputs.
 

@@ -31,6 +31,7 @@ class Baseline:
     """A subclass sets `name` and implements `fit`. Imports are local, to keep them out of a network's start-up."""
 
     name: ClassVar[str]
+    libraries: ClassVar[tuple[str, ...]] = ()  # that it imports by name. A sweep runs it again when they change.
     raw = False  # whether it takes unscaled numbers and category codes, not a network's inputs
 
     def fit(self, data: TableModule, seed: int) -> Any:
@@ -109,7 +110,7 @@ class Linear(Baseline):
         from kanbench.training.metrics import score
 
         def candidate(penalty: float) -> Any:
-            estimator = LogisticRegression(C=1 / penalty, max_iter=500) if data.table.classes else Ridge(penalty)
+            estimator = LogisticRegression(alpha=penalty, max_iter=500) if data.table.classes else Ridge(penalty)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 return estimator.fit(*self.rows(data, "train"), sample_weight=self.weights(data))
 
@@ -122,7 +123,7 @@ class Linear(Baseline):
         return candidates[best(metric.error(np.array(scores, float)))]
 
     def settled(self, estimator: Any) -> dict[str, Any]:
-        return {"penalties": [1 / estimator.C if hasattr(estimator, "C") else estimator.alpha]}
+        return {"penalties": [estimator.alpha]}
 
 
 class Boosting(Baseline):

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any, Literal
@@ -35,6 +36,7 @@ class LightGBM(Baseline):
     """
 
     name = "lightgbm"
+    libraries = ("lightgbm",)
     raw = True
 
     def __init__(
@@ -73,7 +75,8 @@ class LightGBM(Baseline):
             min_child_samples=self.min_child_samples or self.leaf_rows(data),
             subsample_freq=1,
             random_state=seed,
-            n_jobs=torch.get_num_threads(),
+            # On macOS it has another OpenMP library than torch, and threads from both crash.
+            n_jobs=1 if sys.platform == "darwin" else torch.get_num_threads(),
             deterministic=True,
             force_col_wise=True,
             verbose=-1,
@@ -91,6 +94,7 @@ class CatBoost(Baseline):
     """On the raw numbers and categories, stopped early on the validation rows. The options are CatBoost's own."""
 
     name = "catboost"
+    libraries = ("catboost",)
     raw = True
 
     def __init__(
