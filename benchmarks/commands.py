@@ -194,6 +194,32 @@ def predict(scratch: Path) -> None:
     table("`predict`, whole processes", headings, rows())
 
 
+def export(scratch: Path) -> None:
+    train = _write_table(scratch / "rows.csv", 2_000)
+    options = {"data.path": train, "data.target": "y", "trainer.default_root_dir": scratch}
+    scoring = """
+import sys, numpy as np, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+types = {"numbers": float, "codes": int}
+session.run(None, {item.name: np.ones((100_000, item.shape[1]), types[item.name]) for item in session.get_inputs()})
+"""
+
+    def rows() -> Iterator[list[str]]:
+        for config, members in (
+            ("baselines/linear", 1),
+            ("baselines/boosting", 1),
+            ("baselines/boosting", 8),
+            ("recipes/bagged", 8),
+        ):
+            run = fit("table", config, options | {"data.members": members, "trainer.enable_progress_bar": False})
+            writing = np.median([kanbench("export", run, "--out", run / "model.onnx")[0] for _ in range(3)])
+            time, peak = python("-c", scoring, run / "model.onnx")
+            yield [f"`{config}`", members, f"{writing:.1f}", f"{time:.1f}", f"{peak:,.0f}"]
+
+    headings = ["Model", "Members", "`export`, s", "100,000 rows in ONNX Runtime, s", "Peak MB"]
+    table("`export`, whole processes", headings, rows())
+
+
 def _imodelsx_classifier() -> object:
     """Its package imports transformers and spaCy, which its KAN does not use, so only that part is loaded."""
     spec, package = importlib.util.find_spec("imodelsx"), types.ModuleType("imodelsx")

@@ -36,6 +36,7 @@ ON_DISK = {
         commands.private,
         commands.tables,
         commands.predict,
+        commands.export,
         commands.wide,
         commands.planning,
         commands.million,

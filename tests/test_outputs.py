@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from kanbench import UserError, outputs
-from kanbench.compare import study as compare
+from kanbench.compare.effort import Effort
 from kanbench.paths import CONFIGS
 from kanbench.study.folder import holding
 from kanbench.study.spec import read_sweep
@@ -118,8 +118,8 @@ def test_sweeps_and_reports(cli, refused, repo):
 def quick_compare(monkeypatch, customers):
     sweep = read_sweep(CONFIGS / "sweeps/compare.yaml")
     sweep.models = {name: sweep.models[name] for name in ("kan", "trivial")}
-    monkeypatch.setattr(compare, "read_sweep", lambda _: sweep)
-    monkeypatch.setattr(compare, "EFFORT", {1000: (1, 1, 1)})
+    monkeypatch.setattr("kanbench.compare.study.read_sweep", lambda _: sweep)
+    monkeypatch.setattr("kanbench.compare.effort.BY_SIZE", {1000: Effort(1, 1, 1)})
     for name, rows in (("results.csv", 100), ("sales.2023.csv", 100), ("sales.2024.csv", 120)):
         pd.read_csv(customers)[:rows].to_csv(name, index=False)
     return lambda name, *args: ("compare", name, "--target", "tier", "--workers=1", *args)

@@ -70,7 +70,7 @@ def test_notebooks_run(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(path, as_version=4)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")  # see `make figures`
-    brief_compare = "from kanbench.compare import study as compare; compare.EFFORT = {1000: (2, 2, 4)}\n"
+    brief_compare = "from kanbench.compare import effort; effort.BY_SIZE = {1000: effort.Effort(2, 2, 4)}\n"
     for cell in notebook.cells:  # the long steps have tests of their own
         cell.source = cell.source.replace("find_formula(inspection)", "find_formula(inspection, effort=0.05)")
         cell.source = cell.source.replace('main(["compare",', brief_compare + 'main(["compare", "--workers=1",')

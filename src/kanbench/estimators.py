@@ -19,13 +19,10 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from kanbench import UserError
-from kanbench.data.files.cells import Cells, cells_of
-from kanbench.data.files.columns import ColumnReader
-from kanbench.data.files.infer import features_of, read_column, trained_features
+from kanbench.data.files.cells import cells_of
+from kanbench.data.files.infer import read_frame, trained_features
 from kanbench.data.files.options import ReadOptions
-from kanbench.data.files.roles import Target
-from kanbench.data.table import Table, Task
+from kanbench.data.table import Table
 from kanbench.paths import CONFIGS
 from kanbench.training.config import as_list
 from kanbench.training.run import InMemoryCLI
@@ -35,26 +32,6 @@ RECIPE = CONFIGS / "recipes" / "bagged.yaml"
 _RECIPE = yaml.safe_load(RECIPE.read_bytes())
 _OPTIMIZER = _RECIPE["model"]["optimizer"]["init_args"]
 FEWEST_ROWS_TO_VALIDATE = 80
-
-
-def _cells(frame: pd.DataFrame) -> Cells:
-    cells = cells_of(frame)
-    for name, numbers in cells.frame.select_dtypes(float).items():
-        if np.isinf(numbers).any():
-            raise ValueError(f"column {name!r} contains infinity.")
-    return cells
-
-
-def _table(frame: pd.DataFrame, target: pd.Series, task: Task) -> Table:
-    """Each column is of the kind that it would be in a file, but none is left out."""
-    reader, evidence = ColumnReader(_cells(frame), ReadOptions()), Target(target, task == "classification")
-    parsed = []
-    for name in frame:
-        try:
-            parsed.append(read_column(reader, name, evidence))
-        except UserError:  # where a file would need an option to settle it, the column's own type does: it is text
-            parsed.append(reader.categories(name))
-    return Table.build(features_of(parsed), target, task, [column for column, _ in parsed])
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -135,7 +112,10 @@ class _KANEstimator(BaseEstimator):
             frame = X.reset_index(drop=True)
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", [str(position) for position in range(frame.shape[1])])
-        return frame.set_axis(list(names), axis=1)
+        frame = frame.set_axis(list(names), axis=1)
+        if (is_infinite := frame.isin([np.inf, -np.inf]).any()).any():
+            raise ValueError(f"column {is_infinite.idxmax()!r} contains infinity.")
+        return frame
 
     def _target(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, ensure_2d=False, dtype=float, input_name="y")
@@ -177,7 +157,7 @@ class _KANEstimator(BaseEstimator):
         generator = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         seed = int(generator.randint(2**31))
         task = "classification" if is_classifier(self) else "regression"
-        table = _table(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
+        table = read_frame(features, pd.Series(target, name="y"), task)  # type: ignore[arg-type]
         table = _weighted(table, self._weights(target, sample_weight))
         cli = InMemoryCLI(RECIPE, self._options(seed, table))
         cli.datamodule = cli.datamodule.with_table(table)
@@ -190,7 +170,7 @@ class _KANEstimator(BaseEstimator):
 
     def _predictions(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "predictor_")
-        cells = _cells(self._features(X, reset=False))
+        cells = cells_of(self._features(X, reset=False))
         return self.predictor_.predict(trained_features(cells, self.predictor_.schema, ReadOptions()))
 
 

@@ -56,20 +56,21 @@ def _columns(predictions: Predictions) -> dict[str, np.ndarray]:
     return columns | {f"logit_{number}": column.astype(np.float16) for number, column in enumerate(logits.T)}
 
 
-def write_predictions(folder: Path, parts: dict[str, Predictions]) -> None:
+def save_predictions(path: Path, parts: dict[str, Predictions]) -> None:
     tables = []
     for part, predictions in parts.items():
         is_test = np.full(len(predictions.rows), part == "test")
         tables.append(pa.table({"is_test": is_test, **_columns(predictions)}))
-    if not tables:
-        return
     table = pa.concat_tables(tables)
     numbers = [name for name in table.column_names if name.startswith(("logit", "error"))]
     encodings = {"row": "DELTA_BINARY_PACKED", **dict.fromkeys(numbers, "BYTE_STREAM_SPLIT")}
-    with replacing(folder / PREDICTIONS_FILE) as partial:
-        pyarrow.parquet.write_table(
-            table, partial, compression="zstd", use_dictionary=["target"], column_encoding=encodings
-        )
+    pyarrow.parquet.write_table(table, path, compression="zstd", use_dictionary=["target"], column_encoding=encodings)
+
+
+def write_predictions(folder: Path, parts: dict[str, Predictions]) -> None:
+    if parts:
+        with replacing(folder / PREDICTIONS_FILE) as partial:
+            save_predictions(partial, parts)
 
 
 def read_predictions(folder: Path | str, part: str = "test") -> Predictions:
@@ -79,7 +80,10 @@ def read_predictions(folder: Path | str, part: str = "test") -> Predictions:
         raise UserError(f"a run has predictions for `val` and `test`, not {part!r}.")
     if not path.is_file():
         raise UserError(f"{folder} has no {PREDICTIONS_FILE}.")
-    frame = pyarrow.parquet.ParquetFile(path).read().to_pandas()
+    try:
+        frame = pyarrow.parquet.ParquetFile(path).read().to_pandas()
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
     frame = frame[frame.is_test == (part == "test")]
     if "error" in frame:
         answers = (frame.target + frame.error).to_numpy()[:, None]

@@ -59,10 +59,13 @@ SCORES = {
         Score("r2", "R²", True, "regression"),
     )
 }
+OF_PROBABILITIES = ["auroc", "log_loss"]  # the other scores of classes judge labels
 MEANINGS = {
-    "auroc": "AUROC is how often the model ranks a case above a non-case: 50% is guessing, and 100% is perfect.",
+    "auroc": "Take one row of each class at random: AUROC is how often the model tells which is which. "
+    "50% is guessing, and 100% is perfect.",
     "log_loss": "Log loss says how surprised the model is by the true class, so lower is better.",
     "rmse": "RMSE is a typical error, in the target's own units, in which large errors count for more.",
+    "accuracy": "Accuracy is the share of rows that it gets right.",
     "mae": "MAE is the average error, in the target's own units.",
 }
 

@@ -123,13 +123,13 @@ def test_missing_numbers_are_counted(read):
     assert table.features.x.isna().sum() == 42 and table.readings["x"] == "number, 42 missing"
 
 
-def test_stray_text_among_numbers_is_located(read):
-    with pytest.raises(UserError, match="'size', data row 2: 'tall'"):
-        read(CLEAN.replace("37.25", "tall"))
-    assert np.isnan(read(CLEAN.replace("37.25", "tall"), missing=["tall"]).features["size"][1])
+def test_stray_text_among_numbers_is_missing_and_located(read):
+    table = read(CLEAN.replace("37.25", "tall"))
+    assert np.isnan(table.features["size"][1]) and "'tall' (data row 2)" in table.notes[0]
+    assert not read(CLEAN.replace("37.25", "tall"), missing=["tall"]).notes
 
 
-@pytest.mark.parametrize("cells", [["NA", "None", "EU"], ["00700", "700", "12345"], ["0", "1", "2", "3+"]])
+@pytest.mark.parametrize("cells", [["NA", "None", "EU"], ["00700", "00701", "12345"], ["0", "1", "2", "3+"]])
 def test_these_are_categories(read, cells):
     assert read(with_column(cells)).features.x[: len(cells)].tolist() == cells
 
@@ -152,8 +152,8 @@ def test_dates_become_features(read, cells):
 def test_a_stray_word_among_dates_is_named(read, form):
     cells = list(pd.date_range("2021-01-20", periods=60, freq="31D").strftime(form))
     cells[7] = "pending"
-    with pytest.raises(UserError, match="pending"):
-        read(with_column(cells))
+    table = read(with_column(cells))
+    assert "pending" in table.notes[0] and table.features["x (day count)"].isna().sum() == 1
 
 
 def test_ambiguous_dates_need_the_option(read):
@@ -281,7 +281,7 @@ def test_new_rows_go_by_name_and_saved_kinds(read_new):
     ("training", "content", "cause"),
     [
         (CLEAN, "size,sex\n1,male\n", "no column 'visits'"),
-        (CLEAN, "size,sex,visits\n1,male,2\n1,male,many\n", "'visits', data row 2: 'many'"),
+        (CLEAN, "size,sex,visits\n1,male,2 or 3\n", "'visits', data row 1: '2 or 3'"),
         (with_column(["12%", "40%"]), "x,k\n0.12,a\n", "percent in training"),
     ],
     ids=["absent", "text", "percent"],

@@ -45,10 +45,9 @@ def test_a_number_with_a_unit_is_that_number(read, form):
     np.testing.assert_array_equal(read({"v": [form.format(n) for n in numbers]}).features.v, numbers)
 
 
-def test_another_unit_is_an_error_in_training_and_in_prediction(read, path):
+def test_another_unit_is_missing_in_a_cell_and_an_error_in_a_column(read, path):
     weights = [f"{abs(n):.2f} kg" for n in X]
-    with pytest.raises(UserError, match="row 4: '500 g' is not a number in kg"):
-        read({"v": [*weights[:3], "500 g", *weights[4:]]})
+    assert "'500 g' (data row 4)" in read({"v": [*weights[:3], "500 g", *weights[4:]]}).notes[0]
     schema = Schema.fit(read({"v": weights}), np.arange(ROWS), 100)
     path.write_text("x,v\n1,3 KG\n1,4\n")
     assert read_features(path, schema, ReadOptions())[0].v.tolist() == [3, 4]
@@ -121,10 +120,10 @@ def test_na_is_a_class_among_codes_like_it(read, others, count):
     assert len(read({"y": [*others, "NA"] * 200}, categorical=["y"]).classes) == 3
 
 
-def test_a_long_tail_is_not_wild(read):
-    assert len(read({"y": np.exp(3 * X)}).target) == ROWS
-    assert len(read({"y": np.r_[X[1:], -9999]}).target) == ROWS - 1
-    assert len(read({"y": np.r_[X[1:], -9999]}, numeric=["y"]).target) == ROWS
+def test_a_long_tail_holds_no_outlier(read):
+    assert not read({"y": np.exp(3 * X)}).is_outlier.any()
+    assert np.flatnonzero(read({"y": np.r_[X[1:], -9999]}).is_outlier).tolist() == [ROWS - 1]
+    assert not read({"y": np.r_[X[1:], -9999]}, numeric=["y"]).is_outlier.any()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +196,7 @@ def test_the_estimators_read_a_frame_as_its_file_is_read(read):
     y = 5 * X[shop] + X
     model = KANRegressor((4,), members=1, epochs=1).fit(pd.DataFrame(columns), y)
     assert model.predictor_.schema.columns == read({"y": y, **columns}).columns
-    assert [column.kind for column in model.predictor_.schema.columns][1:] == ["category", "number", "date", "category"]
+    assert [column.kind for column in model.predictor_.schema.columns][1:] == ["code", "number", "date", "category"]
 
 
 @pytest.mark.parametrize("units", ["-,-,", "$,%,-"])

@@ -117,7 +117,7 @@ def test_only_erratic_values_get_a_lookup():
 
 
 def test_many_categories_cost_few_inputs():
-    frame = pd.DataFrame({"c": np.arange(150_000) % 50_000, "y": np.arange(150_000) % 7 % 2}).astype({"c": str})
+    frame = pd.DataFrame({"c": np.arange(150_000) % 50_000, "y": np.arange(150_000) % 7 % 2}).astype({"c": "category"})
     assert module(frame).prepared.encoder.width == 100
 
 

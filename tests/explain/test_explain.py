@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kanbench import UserError
 from kanbench.explain.diagram import strong_edges
 from kanbench.explain.effects import effect
 from kanbench.explain.inspection import Inspection
@@ -77,8 +76,6 @@ def test_any_models_effects_are_what_predict_gives(fit, customers, tmp_path, mod
     assert noise.blank[0] == pytest.approx(change(noise=np.nan), abs=0.01)
     assert (noise.band[0] <= noise.values + 0.01).all() and (noise.band[0] < noise.band[1]).any()
     assert ("Diagram" in explain(run).read_text()) == (model == "recipes/bagged")
-    with pytest.raises(UserError, match="not a bag"):
-        prune_run(run)
 
 
 def test_another_table_is_refused(cli, tier_run, customers, tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from kanbench.compare import study as compare
+from kanbench.compare.effort import Effort
 from kanbench.compare.thresholds import best_threshold
 from kanbench.scores import number
 from kanbench.training.saved import load_run
@@ -16,7 +16,7 @@ RANDOM = np.random.default_rng
 @pytest.fixture
 def analyst(cli, tmp_path, monkeypatch, capsys):
     """Runs a short `compare` on a frame's last column, or `predict` on new rows, and returns what was printed."""
-    monkeypatch.setattr(compare, "EFFORT", {np.inf: (2, 2, 10)})
+    monkeypatch.setattr("kanbench.compare.effort.BY_SIZE", {np.inf: Effort(2, 2, 10)})
     monkeypatch.chdir(tmp_path)
 
     class Analyst:

@@ -68,8 +68,7 @@ def test_onnx_agrees_with_predict(name, request, cli, customers, predicted, fit_
         run = request.getfixturevalue(name)
     else:
         model, target, other = name.split()
-        shallow = ["--baseline.max_leaf_nodes=5"] if model == "boosting" else []  # which export quickly
-        run = fit_table(customers, target, f"--data.drop=[{other}]", "-c", f"baselines/{model}", *shallow)
+        run = fit_table(customers, target, f"--data.drop=[{other}]", "-c", f"baselines/{model}")
     if name == "gamma_run":
         load_run(run).data().table.features[:500].to_csv(path := tmp_path / "rows.csv", index=False)
     cli("export", run, "--out", tmp_path / "model.onnx")
@@ -115,3 +114,22 @@ def test_unsafe_and_newer_checkpoints_are_refused(tier_run, customers, predicted
         torch.save(checkpoint | change, path)
         with pytest.raises(SystemExit, match=message):
             predicted(tmp_path / "run", customers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", ["HistGradientBoostingClassifier", "RandomForestClassifier"])
+def test_exported_trees_agree_on_categories_gaps_and_several_chunks(estimator, fit_table, cli, tmp_path):
+    generator = np.random.default_rng(0)
+    shop, x = generator.integers(30, size=900), generator.normal(size=900)
+    y = np.array(list("abc"))[(generator.integers(3, size=30)[shop] + (x > 1)) % 3]
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in shop], "x": np.where(shop % 7, x, np.nan), "y": y})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    forest = {"class_path": "kanbench.training.baselines.external.Estimator"}
+    forest["init_args"] = {"estimator": {"class_path": f"sklearn.ensemble.{estimator}"}}
+    model = ["-c", "baselines/boosting"] if "Hist" in estimator else ["--baseline", json.dumps(forest)]
+    run = fit_table(tmp_path / "rows.csv", "y", *model)
+    cli("export", run, "--out", tmp_path / "model.onnx")
+    numbers = np.where(generator.random((3000, 1)) < 0.1, np.nan, generator.normal(size=(3000, 1)))
+    codes = generator.integers(-1, 30, size=(3000, 1))
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"numbers": numbers, "codes": codes})
+    np.testing.assert_allclose(found, load_run(run).predictor.predict_arrays(numbers, codes), atol=1e-6)

@@ -68,12 +68,15 @@ def build_parser() -> ArgumentParser:
     compare.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
     compare.add_argument("--task", choices=["classification", "regression"])
     compare.add_argument("--metric", metavar="NAME", help="default: auroc for two classes, log_loss for more, or rmse")
-    compare.add_argument("--positive", metavar="CLASS", help="the positive one of two classes")
+    compare.add_argument(
+        "--positive", metavar="CLASS", help="of two classes (default: yes, 1 or the like, else the rarer)"
+    )
     compare.add_argument(
         "--threshold", type=float, metavar="P", help="default: for a rare class, the one with the best F1"
     )
     compare.add_argument("--group-by", metavar="COLUMN", help="keep rows with equal values on one side of each split")
     compare.add_argument("--order-by", metavar="COLUMN", help="train on the past and test on what follows")
+    compare.add_argument("--time-limit", type=float, metavar="SECONDS", help="stop then, with the best model so far")
     compare.add_argument("--dry-run", action="store_true", help="print what was understood, and stop")
     uses = {
         "drop": "leave out",
@@ -94,6 +97,10 @@ def build_parser() -> ArgumentParser:
     predict.add_argument("--out", type=Path, required=True, metavar="CSV")
     predict.add_argument("--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to copy")
     predict.add_argument("--threshold", type=float, metavar="P", help="the probability from which a row is a case")
+    predict.add_argument(
+        "--interval", type=float, metavar="SHARE", help="add bounds that hold this share of true values"
+    )
+    predict.add_argument("--flags", action="store_true", help="add a column that marks rows unlike the training rows")
     _add_file_options(predict)
 
     explain = command("explain", "write a page that shows what a model learned", of_run=True)

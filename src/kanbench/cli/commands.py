@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -87,26 +88,23 @@ def sweep(options: Namespace) -> None:
 def compare(options: Namespace) -> None:
     from kanbench.compare.survey import describe, summary
 
+    started = time.monotonic()
     reading = _read_options(options)
     selection = {"drop": options.drop or [], "group_by": options.group_by, "order_by": options.order_by}
     table = describe(options.file, options.target, ReadOptions(**reading), **selection)
     print(*summary(table), sep="\n", end="\n\n", flush=True)
     if options.dry_run:
         return
-    from kanbench.compare.advice import answer
-    from kanbench.compare.page import write_page
-    from kanbench.compare.study import compare_spec, default_folder, run_comparison
+    from kanbench.compare.study import Settings, run_comparison
     from kanbench.reporting.verdict import ranking_text
 
-    out = options.out or default_folder(options.file, table)
-    spec = compare_spec(options.file, table, reading | selection, out, options.metric)
-    study, findings = run_comparison(spec, table, out, options.workers, options.threshold)
-    page = write_page(study, findings, out)
-    if findings:
-        print(ranking_text(study, study.datasets[0]), *answer(study, findings), sep="\n")
-        print(f"To use it: kanbench predict {shlex.quote(str(out / 'best'))} NEW_ROWS --out predictions.csv")
-    print(f"Report: {page}")
-    _exit_if_failed(len(study.failures))
+    settings = Settings(options.out, options.metric, options.threshold, options.workers, options.time_limit, started)
+    found = run_comparison(options.file, table, reading | selection, settings)
+    if found.verdict:
+        print(ranking_text(found.study, found.study.datasets[0]), found.verdict, sep="\n")
+        print(f"To use it: kanbench predict {shlex.quote(str(found.folder / 'best'))} NEW_ROWS --out predictions.csv")
+    print(f"Report: {found.report}")
+    _exit_if_failed(len(found.study.failures))
 
 
 def predict(options: Namespace) -> None:
@@ -118,8 +116,14 @@ def predict(options: Namespace) -> None:
 
     run = load_run(options.run, options.trust)
     reading, decision = ReadOptions(**_read_options(options)), run.decision_at(options.threshold)
+    margin = None if options.interval is None else run.margin(options.interval)
     with outputs.writing(options.out, job) as partial:
-        count, notes = predict_file(run.predictor, options.file, partial, reading, options.keep, decision)
+        added = options.keep, decision, margin, options.flags
+        count, notes = predict_file(run.predictor, options.file, partial, reading, *added)
+    if margin is not None:
+        notes.append(f"Of rows like the training rows, {100 * options.interval:g}% lie between lower and upper.")
+        if run.config["data"]["init_args"].get("order_by"):
+            notes.append("Warning: this table is ordered in time. If the future differs from the past, fewer will.")
     print(*notes, f"Wrote {count:,} predictions to {options.out}", sep="\n")
 
 

@@ -33,6 +33,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)  # on how the file was read
     left_out: dict[str, str] = field(default_factory=dict)  # why each unused column is so
     importance: dict[str, float] = field(default_factory=dict)
+    cut_short: str = ""  # the effort that a time limit allowed, if it was not the full one
     # For classes
     confusion: list[list[int]] = field(default_factory=list)
     calibration: list[list[float]] = field(default_factory=list)  # mean probability, and share that came true

@@ -4,7 +4,9 @@ import hashlib
 import json
 import shutil
 import uuid
-from dataclasses import replace
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from kanbench import UserError, outputs
 from kanbench.reporting.files import EXPLANATIONS
 from kanbench.reporting.manifest import ERROR_FILE, Point, find_result
 from kanbench.reporting.study import Study
-from kanbench.results import PREDICTIONS_FILE
+from kanbench.results import PREDICTIONS_FILE, Predictions, read_predictions, read_result, save_predictions
 from kanbench.study import worker
 from kanbench.study.pools import Pool
 from kanbench.study.progress import progress
@@ -23,8 +25,9 @@ from kanbench.study.settings import applied, look_up
 from kanbench.training.decision import DECISION_FILE, Decision
 
 FOLDERS = ("best", "kan")
-COPIED = ("config.yaml", "checkpoints/final.ckpt", PREDICTIONS_FILE)
-FILES = (*COPIED, DECISION_FILE, "result.json")
+CHECKPOINT = "checkpoints/final.ckpt"
+COPIED = ("config.yaml", CHECKPOINT)
+FILES = (*COPIED, PREDICTIONS_FILE, DECISION_FILE, "result.json")
 
 
 def _settled(config: dict[str, Any], results: list[dict[str, Any]]) -> dict[str, Any]:
@@ -47,6 +50,26 @@ def _on_all_rows(point: Point, results: list[dict[str, Any]]) -> Point:
     return replace(point, config=config, folder=f"refits/{point.model}-{digest}")
 
 
+def _is_whole(archive: Path) -> bool:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return opened.testzip() is None
+    except OSError, zipfile.BadZipFile:
+        return False
+
+
+def discard_if_damaged(folder: Path, needs_model: bool = False) -> None:
+    """Take the result from a point's run if a file that `compare` needs is not sound, so that it is run again."""
+    while (found := find_result(folder)) and not found[1].get("diverged"):
+        run, result = found
+        with suppress(UserError):
+            if result["rows_val"] or result["rows_test"]:
+                read_predictions(run)
+            if not needs_model or _is_whole(run / CHECKPOINT) and (run / "config.yaml").is_file():
+                return
+        (run / "result.json").unlink()
+
+
 def refit(models: list[str], study: Study, points: list[Point], out: Path, pool: Pool) -> dict[str, Path]:
     """Each model's run on all the rows. One that exists is reused."""
     wanted = {}
@@ -54,6 +77,7 @@ def refit(models: list[str], study: Study, points: list[Point], out: Path, pool:
         runs = study.chosen.run[study.chosen.model == model]
         point = next(point for point in points if runs.iloc[0].startswith(f"{point.folder}/"))
         wanted[model] = _on_all_rows(point, [json.loads((out / run / "result.json").read_bytes()) for run in runs])
+        discard_if_damaged(out / wanted[model].folder, needs_model=True)
     with progress(len(wanted), "Refitting on all the rows") as bar:
         for _ in pool.run(partial(worker.run, point, out.resolve(), uuid.uuid4().hex) for point in wanted.values()):
             bar.update()
@@ -69,27 +93,39 @@ def refit(models: list[str], study: Study, points: list[Point], out: Path, pool:
     return folders
 
 
-def _result(run: Path, folds: pd.DataFrame) -> dict[str, Any]:
-    """No row is left to test the refit on, so its test scores are the means of the folds'."""
-    means = folds.filter(regex="^test_").astype(float).mean().dropna().to_dict()
-    return json.loads((run / "result.json").read_bytes()) | means | {"test_scores_from_folds": len(folds)}
+@dataclass
+class Refit:
+    """No row is left to test it on, so the folds' models stand in for it."""
+
+    run: Path
+    folds: pd.DataFrame  # their results
+    held_out: Predictions  # theirs, for their test rows
+    summary: str  # of how good those are
+    decision: Decision | None
+
+    def result(self) -> str:
+        means = self.folds.filter(regex="^test_").astype(float).mean().dropna().to_dict()
+        added = means | {"test_scores_from_folds": len(self.folds), "held_out_summary": self.summary}
+        return json.dumps(read_result(self.run) | added, indent=1) + "\n"
 
 
-def hand_over(run: Path | None, folds: pd.DataFrame, decision: Decision | None, folder: Path, job: str) -> None:
-    """Copy a refit into the folder. With no run, only take out what was there."""
-    result = None if run is None else json.dumps(_result(run, folds), indent=1) + "\n"
-    if not (folder / "result.json").exists() or (folder / "result.json").read_text("utf-8") != result:
+def hand_over(refit: Refit | None, folder: Path, job: str) -> None:
+    """Copy a refit into the folder. With none, only take out what was there."""
+    result = folder / "result.json"
+    if refit is None or not result.exists() or result.read_bytes() != refit.result().encode():
         # All of the old model goes first, so that a kill cannot leave a mixture. Its explanations go with it.
         for name in (*reversed(FILES), *EXPLANATIONS):
             outputs.discard(folder / name)
-    if run is None or result is None:
+    if refit is None:
         return
-    if decision:
-        outputs.write_text(folder / DECISION_FILE, decision.as_json(), job)
+    if refit.decision:
+        outputs.write_text(folder / DECISION_FILE, refit.decision.as_json(), job)
     else:
         outputs.discard(folder / DECISION_FILE)
     for name in COPIED:
-        if (run / name).exists():
-            with outputs.writing(folder / name, job) as partial_file:
-                shutil.copyfile(run / name, partial_file)
-    outputs.write_text(folder / "result.json", result, job)
+        with outputs.writing(folder / name, job) as partial_file:
+            shutil.copyfile(refit.run / name, partial_file)
+    validated = {"val": read_predictions(refit.run, "val")} if read_result(refit.run)["rows_val"] else {}
+    with outputs.writing(folder / PREDICTIONS_FILE, job) as partial_file:
+        save_predictions(partial_file, validated | {"test": refit.held_out})
+    outputs.write_text(result, refit.result(), job)

@@ -42,7 +42,7 @@ def _per_cent(axes: Axes, highest: float = 1.0) -> None:
 def _models(study: Study) -> Axes:
     table, metric = statistics.ranking(study, study.datasets[0]), study.metrics[study.datasets[0]]
     axes, places = _axes(height=2.4), np.arange(len(table))
-    colours = [COLOURS[0], *[GREY] * (len(table) - 1)]
+    colours = [COLOURS[0] if place == 1 else GREY for place in table.place]
     axes.hlines(places, table.low, table.high, colours, linewidth=2)
     axes.scatter(table["mean"], places, color=colours, zorder=3)
     axes.set_yticks(places, [model_name(model).removeprefix("the ") for model in table.index])
@@ -135,11 +135,15 @@ def _drawn(study: Study, findings: Findings) -> Iterator[tuple[str, str, Axes]]:
     meaning = MEANINGS.get(study.metrics[study.datasets[0]].name, "")
     yield (
         "How the models compare",
-        f"Each line is the range in which the score is likely to lie. {meaning}",
+        f"Each dot is a model's score, and its line the range in which the true score is likely to lie. {meaning}",
         _models(study),
     )
     if any(findings.importance.values()):
-        yield "The columns that matter", "How far the predictions move when a column is shuffled.", _columns(findings)
+        yield (
+            "The columns that matter",
+            "How far the predictions move when a column's values are mixed up among the rows.",
+            _columns(findings),
+        )
     if not findings.classes:
         yield "Predicted against actual", "Each dot is a row. A perfect model's lie on the line.", _predicted(findings)
         heading = "Errors over time" if findings.times else "Errors"

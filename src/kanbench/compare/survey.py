@@ -1,15 +1,17 @@
 """What `compare` says of a file before it trains: how it was read, and any column that gives the target away."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kanbench import UserError
+from kanbench import UserError, outputs
 from kanbench.data import limits
+from kanbench.data.files.cells import cells_of
 from kanbench.data.files.infer import read_table
-from kanbench.data.files.layout import name_key
+from kanbench.data.files.layout import check_names, name_key
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Table
 
@@ -55,6 +57,20 @@ def giveaways(table: Table) -> list[str]:
     return [name for name, cells in suspects.items() if _error_removed(cells, target, classify) >= GIVEAWAY]
 
 
+def stored(frame: pd.DataFrame, out: Path | None) -> Path:
+    """Save a DataFrame in the comparison's folder, since each run reads its table from a file."""
+    check_names(list(map(str, frame.columns)))
+    cells = cells_of(frame)
+    content = cells.frame.astype(dict.fromkeys(cells.categories, "category")).to_parquet(index=False)
+    digest = hashlib.sha256(content).hexdigest()[:6]
+    path = (out or Path("lightning_logs", f"compare_table_{digest}")) / "table.parquet"
+    job = f"storing the DataFrame {digest}"  # so that no other takes its place
+    outputs.claim(job, path)
+    with outputs.writing(path, job) as partial:
+        partial.write_bytes(content)
+    return path
+
+
 def describe(path: Path, target: str, options: ReadOptions, **selection: Any) -> Table:
     """The table, with warnings added to its notes."""
     table = read_table(path, target, options, **selection)
@@ -82,5 +98,6 @@ def summary(table: Table) -> list[str]:
     task = f"Task: {'classification' if table.classes else 'regression'} of {table.target_name!r}"
     if table.classes:
         task += f", {len(table.classes)} classes: {', '.join(table.classes[:12])}" + ", ..." * (len(table.classes) > 12)
+        task += f". The positive one is {table.classes[1]}" * (len(table.classes) == 2)
     columns = [f"  {name}: {reading}" for name, reading in table.readings.items()]
     return [task, f"Rows: {len(table.target):,}", "Columns:", *columns, *table.notes]

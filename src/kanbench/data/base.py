@@ -65,6 +65,7 @@ class TableModule(LightningDataModule):
     label: ClassVar[str]  # the target column
     objective: ClassVar[Task] = "classification"
     has_own_folds: ClassVar[bool] = False  # whose number is known only once the table is loaded
+    is_typed: ClassVar[bool] = False  # if so, nothing is guessed: numeric columns are numbers, and others categories
     trained: ClassVar[Preprocessing | None] = None  # set by `with_preprocessing`
 
     split: Literal["folds", "rows", "none"] = "folds"
@@ -103,9 +104,7 @@ class TableModule(LightningDataModule):
                 min(self.members, self.batch_size, self.min_batches, self.max_categories) > 0
             ),
             f"split: {self.split} has no folds; vary split_seed": self.split == "folds" or self.fold == 0,
-            "order_by cannot go with group_by or split: rows": (
-                not self.order_by or (not self.group_by and self.split != "rows")
-            ),
+            "order_by cannot go with split: rows": not self.order_by or self.split != "rows",
             "scale_only needs scaling: standard": self.scale_only is None or self.scaling == "standard",
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
@@ -119,7 +118,7 @@ class TableModule(LightningDataModule):
         return self.name
 
     def read(self) -> pd.DataFrame:
-        """The features and the target. Numeric columns are numbers, and all others categories."""
+        """The features and the target. Each column is of the kind that it would be in a user's file."""
         raise NotImplementedError
 
     def load(self) -> Table:
@@ -130,6 +129,8 @@ class TableModule(LightningDataModule):
         return self.load()
 
     def table_of(self, frame: pd.DataFrame, target: str, task: Task, test_folds: np.ndarray | None = None) -> Table:
+        from kanbench.data.files import infer, targets
+
         if isinstance(target, (list, tuple)):
             raise UserError(f"{self.dataset} has several targets, {list(target)}, and a model can predict only one.")
         for name in (target, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
@@ -137,14 +138,17 @@ class TableModule(LightningDataModule):
                 raise UserError(f"{self.dataset} has no column {name!r}.")
         frame = frame.reset_index(drop=True).dropna(subset=None if self.drop_incomplete else [target])
         not_features = (target, self.group_by, self.weight_by, *(self.drop or ()))
-        table = Table.build(frame.drop(columns=[name for name in not_features if name]), frame[target], task)
+        features = frame.drop(columns=[name for name in not_features if name])
+        if self.is_typed or self.legacy_split:
+            table = Table.build(features, frame[target], task)
+        else:
+            table = infer.read_frame(features, frame[target], task)
+            targets.put_positive_last(table, None)
         if self.group_by:
             table.groups = pd.factorize(frame[self.group_by])[0]
         if self.order_by:
-            from kanbench.data.files.infer import as_times
-
             times = frame[self.order_by]
-            table.times = pd.factorize(times if self.legacy_split else as_times(times), sort=True)[0]
+            table.times = pd.factorize(times if self.legacy_split else infer.as_times(times), sort=True)[0]
         if self.weight_by:
             table.weights = pd.to_numeric(frame[self.weight_by], errors="coerce").to_numpy(float)
         if test_folds is not None:
@@ -164,7 +168,10 @@ class TableModule(LightningDataModule):
         if self.split == "none":
             return splits.without_test(table, self.groups(), self.val_fraction, self.split_seed)
         if table.times is not None:
-            return splits.by_time(table.times, self.folds, self.fold, self.val_fraction)
+            split = splits.by_time(table.times, self.folds, self.fold, self.val_fraction)
+            if table.groups is None:
+                return split
+            return splits.of_new_groups(split, table.groups, self.folds, self.fold, self.split_seed)
         if self.split == "rows":
             return splits.by_row(table, self.folds, self.val_fraction, self.split_seed)
         return splits.by_fold(table, self.groups(), self.folds, self.fold, self.val_fraction, self.split_seed)
@@ -217,7 +224,9 @@ class TableModule(LightningDataModule):
         else:
             encoder = make_encoder(self.make_blocks(schema), self.transforms or ())
             encoder.fit(numbers[train], codes[train], target)
-            limits.check_inputs(encoder.width, len(numbers))
+            one_hot = sum(min(len(levels), self.max_categories) for levels in schema.vocabulary.values())
+            limits.check("inputs after encoding", len(schema.numbers) + one_hot)
+            limits.check("cells after encoding", encoder.width * len(numbers))
             if self.extrapolate and schema.numbers and not table.classes:
                 # In a time order, the trend takes over where the first network's rows end.
                 rows = train if table.times is None else min(training_rows, key=len)

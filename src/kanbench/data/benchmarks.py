@@ -29,7 +29,7 @@ class Source:
 class _Benchmark(TableModule):
     """Where there are official splits, `fold` picks one of their folds, and `split_seed` one of their repeats."""
 
-    has_own_folds = True
+    has_own_folds = is_typed = True
 
     def open(self) -> Source:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from kanbench.data.base import TableModule
 class StudySet(TableModule):
     """A UCI data set of known shape, kept as `<name>.csv.gz`."""
 
+    is_typed = True
     uci_id: ClassVar[int]
     shape: ClassVar[tuple[int, int]]
     identifiers: ClassVar[tuple[str, ...]] = ()
@@ -107,6 +108,7 @@ class PokerDealt(TableModule):
     """
 
     name, label = "poker_dealt", "CLASS"
+    is_typed = True
     hands: int = 1_025_010
     deal_seed: int = 0
 

@@ -17,8 +17,3 @@ LIMITS = {
 def check(what: str, count: int, where: str = "") -> None:
     if count > LIMITS[what]:
         raise UserError(f"too many {what}{where}: found {count:,}, and the limit is {LIMITS[what]:,}.")
-
-
-def check_inputs(inputs: int, rows: int) -> None:
-    check("inputs after encoding", inputs)
-    check("cells after encoding", inputs * rows)

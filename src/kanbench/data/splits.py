@@ -15,6 +15,7 @@ from kanbench.data.table import Table
 MANY_GROUPS = 2_000  # StratifiedGroupKFold places groups one by one, which only pays when they are few
 FEW_DISTINCT = 50  # rows: too few to make folds of
 CROWDED = 20  # rows for each distinct one, among which a copy would hardly count
+OUTLIER = 20  # times as far from the median as any other target
 CHANCE_MARGIN = 0.95  # of the distinct rows that independent columns give
 
 
@@ -65,6 +66,17 @@ def _free_columns(table: Table, distinct: int) -> pd.DataFrame:
 def allows_few_rows(features: pd.DataFrame) -> bool:
     """Whether the columns allow no more than ten combinations for each row."""
     return math.prod(features.nunique()) <= 10 * len(features)
+
+
+def outliers(target: pd.Series) -> pd.Index:
+    """The few rows whose targets lie far beyond all the others, as a slip or a marker such as 999999 does."""
+    if len(target) < 20:
+        return target.index[:0]
+    most = max(2, len(target) // 200)
+    distances = (target - target.median()).abs().nlargest(most + 1)
+    farther, nearer = distances.to_numpy()[:-1], distances.to_numpy()[1:]
+    gaps = np.flatnonzero((farther > OUTLIER * nearer) & (nearer > 0))
+    return distances.index[: gaps[-1] + 1].sort_values() if len(gaps) else target.index[:0]
 
 
 def assign_folds(labels: np.ndarray | None, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -130,6 +142,19 @@ def by_time(times: np.ndarray, folds: int, fold: int, val_fraction: float) -> Sp
     train, val, test, _ = np.split(order, [cut(start * (1 - val_fraction)), cut(start), cut(stop)])
     if not (len(train) and len(test) and (len(val) or not val_fraction)):
         raise UserError(f"there are too few distinct times for {folds} time-ordered folds.")
+    return Split(train, val, test)
+
+
+def of_new_groups(split: Split, groups: np.ndarray, folds: int, fold: int, seed: int) -> Split:
+    """A time-ordered split whose test rows are also of groups that training has not seen."""
+    is_held_out = assign_folds(None, groups, min(folds, len(np.unique(groups))), seed) == fold % len(np.unique(groups))
+    is_held_out |= ~np.isin(groups, groups[np.r_[split.train, split.val]])
+    train, val = (rows[~is_held_out[rows]] for rows in (split.train, split.val))
+    test = split.test[is_held_out[split.test]]
+    if not len(test):  # the fold's groups had all ended by then
+        return of_new_groups(split, groups, folds, fold, seed + 1)
+    if not len(train) or len(val) < min(1, len(split.val)):
+        raise UserError("too few groups overlap in time to keep both groups and times apart. Use only one of the two.")
     return Split(train, val, test)
 
 

@@ -1,6 +1,7 @@
 """A parsed table, and the schema that a trained model keeps of it."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -13,7 +14,8 @@ from kanbench.data import limits
 
 Task = Literal["classification", "regression"]
 BLANK = "(blank)"  # the category of an empty cell
-_BY_ROW = ("target", "groups", "times", "weights", "test_folds")
+_BY_ROW = ("target", "groups", "times", "weights", "test_folds", "is_outlier")
+_AFFIRMATIVE = {"1", "true", "t", "yes", "y", "positive", "pos", "ja", "oui", "si", "sí"}
 
 
 @dataclass
@@ -21,15 +23,19 @@ class Column:
     """How to read one column of a file."""
 
     name: str
-    kind: Literal["number", "category", "date", "flag"]  # a flag says only whether the cell is filled
+    # A code is both a category and a number. A flag says only whether the cell is filled.
+    kind: Literal["number", "category", "code", "date", "flag"]
     decimal: str = "."
-    notation: Literal["plain", "percent", "fraction", "clock"] = "plain"
+    notation: Literal["plain", "percent", "fraction", "clock", "embedded"] = "plain"
     date_format: str = ""
     date_parts: list[str] = field(default_factory=list)
     unit: str = ""
+    missing: list[str] = field(default_factory=list)  # the user's own spellings of a missing value
 
     @property
     def features(self) -> list[str]:
+        if self.kind == "code":
+            return [self.name, f"{self.name} (number)"]
         return [f"{self.name} ({part})" for part in self.date_parts] if self.kind == "date" else [self.name]
 
 
@@ -58,6 +64,11 @@ class Schema:
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> Self:
         return cls(**{**values, "columns": [Column(**column) for column in values["columns"]]})
+
+    @property
+    def missing(self) -> list[str]:
+        """The spellings of a missing value that the user named in training."""
+        return sorted({text for column in self.columns for text in column.missing})
 
     @property
     def outputs(self) -> int:
@@ -106,6 +117,7 @@ class Table:
     time_values: pd.Index | None = None  # the dates or numbers of which `times` are the ranks
     weights: np.ndarray | None = None
     test_folds: np.ndarray | None = None  # [rows, repeats] of a benchmark's official splits
+    is_outlier: np.ndarray | None = None  # rows that are tested on, but never trained on
     notes: list[str] = field(default_factory=list)  # what a user should know of how a file was read
     readings: dict[str, str] = field(default_factory=dict)  # how each of a file's columns was read, in words
     left_out: dict[str, str] = field(default_factory=dict)  # why each unused column is so
@@ -127,6 +139,19 @@ class Table:
             raise UserError(f"the target {name!r} has only one class, so there is nothing to predict.")
         limits.check("classes", len(levels), f" in {name!r}")
         return cls(features, codes.astype(np.int64), name, [as_text(level) for level in levels], columns)
+
+    def usual_positive(self) -> str:
+        """Of two classes, the one that a person would mean: `yes`, or `spam` beside `not spam`, or else the rarer."""
+        assert self.classes is not None
+        first, second = (label.casefold() for label in self.classes)
+        for label, own, other in zip(self.classes[::-1], (second, first), (first, second)):
+            if own in _AFFIRMATIVE or re.fullmatch(f"no[nt]?[-_ ]?{re.escape(own)}", other):
+                return label
+        return self.classes[int(self.target.mean() <= 0.5)]
+
+    def order_classes(self, classes: list[str]) -> None:
+        """Put the same classes in this order. Of two, the last is the positive one."""
+        self.target, self.classes = pd.Index(classes).get_indexer(self.classes)[self.target], classes
 
     def take(self, rows: np.ndarray) -> Self:
         """A table of these rows alone."""

@@ -13,6 +13,7 @@ from kanbench.data.base import TableModule
 from kanbench.data.encoder import Preprocessing
 from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
+from kanbench.data.splits import Split
 from kanbench.data.table import Table
 from kanbench.paths import find_data
 
@@ -33,15 +34,24 @@ class _Inferred(ReadOptions, TableModule):
             drop_incomplete=self.drop_incomplete,
             weight_by=self.weight_by,
             trained=self.trained_schema,
+            legacy=self.legacy_split,
         )
+
+    def split_rows(self) -> Split:
+        train, val, test = super().split_rows()
+        if (is_outlier := self.table.is_outlier) is None:
+            return Split(train, val, test)
+        return Split(train[~is_outlier[train]], val[~is_outlier[val]], test)
 
     def with_preprocessing(self, trained: Preprocessing) -> Self:
         """A stored model may have read a column as another kind than today's rules would."""
         if self.trained_schema is None and self.table.fingerprint != trained.identity["table"]:
-            again = replace(self)
-            again.trained_schema = trained.schema  # type: ignore[assignment]
-            with suppress(UserError):
-                return again.with_preprocessing(trained)
+            # Format 1 kept outliers, and neither it nor format 2 took the marker -999 for -999.0.
+            for earlier in ({}, {"numeric": [trained.schema.target]}, {"missing": None}):
+                again = replace(self, **earlier)  # type: ignore[arg-type]
+                again.trained_schema = trained.schema  # type: ignore[assignment]
+                with suppress(UserError):
+                    return again.with_preprocessing(trained)
         return super().with_preprocessing(trained)
 
 

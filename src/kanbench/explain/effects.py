@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kanbench.data.files.values import date_features
+from kanbench.data.files.values import features
 from kanbench.explain.inspection import Inspection
 
 CURVE_POINTS = 60
@@ -65,8 +65,9 @@ def setting(inspection: Inspection, feature: str, values: np.ndarray) -> pd.Data
     column = inspection.column_of(feature)
     if column.kind == "date":
         dates = pd.Series(pd.to_datetime((values * 86_400).round(), unit="s", utc=True))
-        return pd.DataFrame(date_features(dates, column))
-    return _as_feature(feature, values)
+        return pd.DataFrame(features(column, dates))
+    alone = _as_feature(feature, values)
+    return pd.DataFrame(features(column, alone[feature])) if feature == column.name else alone
 
 
 def _set_to(rows: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:

@@ -15,10 +15,16 @@ from kanbench.nn.edges import EdgeNetwork
 from kanbench.scores import Scores
 from kanbench.training import metrics
 from kanbench.training.bags.networks import Bag
-from kanbench.training.importance import importance_of, rows_to_shuffle, shuffled_predictions, some
+from kanbench.training.importance import (
+    MOST_ROWS,
+    importance_of,
+    predictions_with_shuffled,
+    rows_to_shuffle,
+    some,
+    twins,
+)
 from kanbench.training.saved import Predictor, Run
 
-SAMPLE_ROWS = 4_000
 SHUFFLES = 3  # of the held-out rows, which may be few
 BACKGROUND_ROWS = 300
 
@@ -31,7 +37,7 @@ class Inspection:
         self.run, self.predictor = run, run.predictor
         self.schema, self.encoder = run.predictor.schema, run.predictor.encoder
         self.data = run.data(data_path)
-        self.features = self.data.table.features.iloc[some(self.data.prepared.split.train, SAMPLE_ROWS)]
+        self.features = self.data.table.features.iloc[some(self.data.prepared.split.train, MOST_ROWS)]
         self.background = self.features.iloc[:BACKGROUND_ROWS]  # the rows over which effects are averaged
         model = run.predictor.network
         self.members = model.size if isinstance(model, Bag) else 0
@@ -118,8 +124,13 @@ class Inspection:
         return [(self.member(k), some(member.val, share)) for k, member in enumerate(prepared.members)]
 
     @cached_property
+    def twins(self) -> dict[str, list[Column]]:
+        """The columns behind each row of `importance`."""
+        return twins(self.schema.columns, self.features)
+
+    @cached_property
     def importance(self) -> pd.DataFrame:
-        """A row for each column, the most important first.
+        """A row for each column, the most important first. Columns that say the same share one, under joined names.
 
         `importance` is its share of the change in predictions when each column in turn is shuffled in training rows.
         `permutation` is the check on other rows: the share by which their error grows when it is shuffled.
@@ -127,21 +138,20 @@ class Inspection:
         metric, losses, sizes = "log_loss" if self.schema.classes else "rmse", [], []
         for model, rows in self._held_out(rows_to_shuffle(self.predictor)):
             rows = some(np.tile(rows, SHUFFLES), SHUFFLES * len(rows))
-            each = shuffled_predictions(model, self.data.table.features.iloc[rows])
+            each = predictions_with_shuffled(model, self.data.table.features.iloc[rows], [[], *self.twins.values()])
             losses.append(
                 [metrics.score(shuffled, self.data.table.target[rows], [metric])[metric] for shuffled in each]
             )
             sizes.append(len(rows))
         loss, *shuffled = np.average(np.array(losses), 0, sizes)
-        permutation = pd.Series(shuffled, [column.name for column in self.schema.columns]) / (loss or 1) - 1
+        permutation = pd.Series(shuffled, list(self.twins)) / (loss or 1) - 1
         return importance_of(self.predictor, self.features).to_frame("importance").assign(permutation=permutation)
 
     def main_features(self, most: int) -> list[str]:
         """The features of the columns that matter, the most important first."""
         importance = self.importance.importance
-        columns = {column.name: column for column in self.schema.columns}
         names = importance.index[importance >= importance.max() / 200]
-        return [feature for name in names for feature in columns[name].features][:most]
+        return [feature for name in names for column in self.twins[name] for feature in column.features][:most]
 
     def column_of(self, feature: str) -> Column:
         return next(column for column in self.schema.columns if feature in column.features)

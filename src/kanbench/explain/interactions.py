@@ -27,8 +27,7 @@ class Interaction(NamedTuple):
 
 def interactions(inspection: Inspection) -> list[Interaction]:
     """The strongest first. Shuffling two columns together adds up the two shuffles, unless they interact."""
-    by_name = {column.name: column for column in inspection.schema.columns}
-    columns = [by_name[name] for name in inspection.importance.index[:MOST_COLUMNS]]
+    columns = [inspection.twins[name][0] for name in inspection.importance.index[:MOST_COLUMNS]]
     pairs = list(combinations(range(len(columns)), 2))
     shuffles = [[], *([column] for column in columns), *([columns[a], columns[b]] for a, b in pairs)]
     rows = inspection.features.iloc[: min(ROWS, rows_to_shuffle(inspection.predictor))]

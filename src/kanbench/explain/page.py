@@ -17,6 +17,7 @@ from kanbench.nn import GatedKAN
 from kanbench.reporting.files import EXPLANATIONS, is_our_page
 from kanbench.reporting.page import embedded, render
 from kanbench.reporting.verdict import sentence
+from kanbench.results import RESULT_FILE
 from kanbench.scores import MEANINGS, SCORES
 from kanbench.training.saved import Run, load_run
 from kanbench.training.threads import using_threads
@@ -25,6 +26,8 @@ MOST_PAIRS = 3
 
 
 def _quality(inspection: Inspection) -> str:
+    if (inspection.run.folder / RESULT_FILE).is_file() and (stated := inspection.run.result.get("held_out_summary")):
+        return stated  # as compare's page has it
     where, scores, constant = inspection.quality()
 
     def both(name: str) -> list[str]:
@@ -33,7 +36,9 @@ def _quality(inspection: Inspection) -> str:
     if not inspection.schema.classes:
         text = "its predictions are off by {} on average. Always predicting the mean is off by {}.".format(*both("mae"))
     else:
-        text = "its likeliest class is right {} of the time. The commonest class is right {}.".format(*both("accuracy"))
+        text = "it is right {} of the time. Always giving the commonest answer is right {} of the time.".format(
+            *both("accuracy")
+        )
         if inspection.schema.outputs == 2 and scores.get("auroc") is not None:
             text += f" Its AUROC is {both('auroc')[0]}. {MEANINGS['auroc']}"
     return f"On {where}, {text}"
@@ -44,10 +49,17 @@ def _findings(inspection: Inspection, pairs: list[Interaction]) -> list[str]:
     leaders = ", ".join(f"{name} ({share:.0%})" for name, share in table.importance.iloc[:3].items())
     relies = f"relies most on {leaders}" if table.importance.any() else "uses no column"
     found = [_quality(inspection), f"To predict {inspection.schema.target}, it {relies}."]
+    if len(inspection.twins) < len(inspection.schema.columns):
+        found.append(
+            "Columns that say the same are judged together. Each one's curve shows only its part of the effect."
+        )
     if len(table) > 2 and table.nunique().min() > 1 and table.corr("spearman").iloc[0, 1] < 0.7:
         found.append("The check below ranks the columns otherwise, as happens when they overlap or matter little.")
     if inspection.additive:
-        return [*found, "The model has no hidden layer, so the curves below are its exact effects, and they add up."]
+        return [
+            *found,
+            "The model treats each column on its own, so the curves below are its exact effects, and they add up.",
+        ]
     if pairs:
         return [*found, f"The effect of {pairs[0].first.name} depends on {pairs[0].second.name}, so it is an average."]
     return [*found, "No two of its main columns interact much."]

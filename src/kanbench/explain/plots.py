@@ -30,12 +30,13 @@ def importance_figure(inspection: Inspection, most: int = 15) -> Figure:
         own.barh(range(len(table)), table.importance, color=COLOURS[0])
         own.set_yticks(range(len(table)), map(short, table.index))
         own.set(xlabel="Share of importance", ylim=(len(table) - 0.4, -0.6))
-        own.xaxis.set(
-            major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1, decimals=0)
-        )
-        check.xaxis.set(major_locator=MaxNLocator(4), major_formatter=lambda share, _: f"{number(100 * share)}%")
-        check.barh(range(len(table)), table.permutation, color=GREY)
-        check.set_xlabel("Check: how much the error grows when it is shuffled")
+        # As shares, since a model with next to no error would have it grow without bound.
+        added = inspection.importance.permutation.clip(lower=0)
+        check.barh(range(len(table)), added.iloc[:most] / (added.sum() or 1), color=GREY)
+        check.set_xlabel("Check: share of the added error")
+        for axes in (own, check):
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
 
@@ -142,9 +143,11 @@ def effects_figure(inspection: Inspection) -> Figure:
     names = [short(name, 16) for name in inspection.output_names]
     shown = np.argsort(-np.bincount(inspection.data.table.target), kind="stable") if len(names) > 1 else [0]
     series = {int(index): names[index] for index in sorted(shown[:MOST_SERIES])}
-    months = {f"{column.name} (month)" for column in inspection.schema.columns if column.kind == "date"}
-    features = (name for name in inspection.main_features(2 * MOST_FEATURES) if name not in months)
-    curves = [effect(inspection, name) for name in islice(features, MOST_FEATURES)]  # a date's curve shows its months
+    # A date's curve shows its months, and a code's bars show its number.
+    parts = {"date": "month", "code": "number"}
+    covered = {f"{column.name} ({parts[column.kind]})" for column in inspection.schema.columns if column.kind in parts}
+    features = (name for name in inspection.main_features(2 * MOST_FEATURES) if name not in covered)
+    curves = [effect(inspection, name) for name in islice(features, MOST_FEATURES)]
     return _curve_grid(curves, [series] * len(curves), _unit(inspection, "a class" if len(names) > 1 else names[0]))
 
 

@@ -11,11 +11,13 @@ from kanbench.training.callbacks import KeepBest, MovingAverage
 from kanbench.training.checkpoints import FINAL_CHECKPOINT
 from kanbench.training.config import as_list
 from kanbench.training.module import TabularModule
+from kanbench.training.precise import GaussNewton
 from kanbench.training.run import InMemoryCLI
 from kanbench.training.saved import Predictor, Run
 
 # Those of the Trainer's options that are part of a recipe, and that name no class.
 RECIPE_KEYS = ("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm")
+RECIPE_CALLBACKS = (MovingAverage, GaussNewton)
 
 
 def prune_run(
@@ -37,10 +39,9 @@ def prune_run(
     cli.datamodule = run.data()
     pruning = Pruning(epoch=0, edges=edges, nodes=nodes, inputs=inputs, tolerance=tolerance)
     recipe = {key: run.config["trainer"][key] for key in RECIPE_KEYS}
-    named = [
-        spec for spec in as_list(run.config["trainer"]["callbacks"]) if spec["class_path"] == class_path(MovingAverage)
-    ]
-    callbacks = [pruning, *(MovingAverage(**spec["init_args"]) for spec in named), KeepBest()]
+    named = {spec["class_path"]: spec.get("init_args", {}) for spec in as_list(run.config["trainer"]["callbacks"])}
+    kept = [kind(**named[class_path(kind)]) for kind in RECIPE_CALLBACKS if class_path(kind) in named]
+    callbacks = [pruning, *kept, KeepBest()]
     cli.train(run.config["seed_everything"] or 0, max_epochs=epochs, callbacks=callbacks, **recipe)
     predictor = Predictor(run.predictor.schema, run.predictor.encoder, network)
     return replace(run, predictor=predictor), pruning.results()

@@ -65,7 +65,7 @@ def _of_number(inspection: Inspection, feature: str, taken: set[str]) -> Variabl
 def variables_of(inspection: Inspection) -> list[Variable]:
     table, ranked, taken = inspection.importance, [], set[str]()
     for feature in inspection.main_features(4 * MOST_VARIABLES):
-        column = table.loc[inspection.column_of(feature).name]
+        column = table.loc[next(name for name, own in inspection.twins.items() if inspection.column_of(feature) in own)]
         if column.permutation < min(IDLE, table.permutation.max()):
             continue
         if feature in inspection.schema.vocabulary:

@@ -50,3 +50,7 @@ class Trees(nn.Module):
             arrays = (self.feature, self.threshold, self.missing_left, self.split_set, self.left_codes, self.branches)
             return self.value[fast.leaves(x, self.roots, arrays, self.steps)]
         return self.value[self.leaves(x)]
+
+    def sums(self, x: Tensor, terms: int) -> Tensor:
+        """`[rows, terms]`. The leaves' values, in order, add to each of the terms in turn."""
+        return self(x).reshape(-1, len(self.roots) * self.value.shape[1] // terms, terms).sum(1)

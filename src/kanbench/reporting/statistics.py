@@ -12,6 +12,7 @@ from kanbench.scores import SCORES
 
 ALPHA = 0.05
 FEWEST_FOR_WILCOXON = 6  # with fewer pairs, p cannot fall below 0.05
+SIMPLEST_FIRST = ["trivial", "linear", "boosting", "mlp", "kan"]  # which settles a tie
 OTHER_SCALE = 2  # splits differ in scale where a model's error on one is this many times that on another
 
 
@@ -163,19 +164,41 @@ def friedman(ranks: pd.DataFrame) -> tuple[float, float]:
     return p, stats.studentized_range.ppf(1 - ALPHA, models, np.inf) * np.sqrt(models * (models + 1) / (12 * datasets))
 
 
-def ranking(study: Study, dataset: str) -> pd.DataFrame:
-    """Models from best to worst, with intervals of their score, and the p-value of their gap to the best.
+def clopper_pearson(share: pd.Series, count: float) -> tuple[pd.Series, pd.Series]:
+    """The exact 95% interval of a share of so many trials."""
+    hits, misses = share * count, (1 - share) * count
+    low, high = special.betaincinv(hits, misses + 1, ALPHA / 2), special.betaincinv(hits + 1, misses, 1 - ALPHA / 2)
+    return low.where(hits > 0, 0), high.where(misses > 0, 1)
 
+
+def _tested_rows(study: Study, dataset: str) -> float:
+    """Those that a score rests on. Other than for accuracy, that is the rows of the rarest class."""
+    splits = study.runs[study.runs.dataset == dataset].drop_duplicates("fold")
+    rarest = splits.rows_test_rarest.astype(float).fillna(splits.rows_test / splits.outputs)
+    return float((splits.rows_test if study.metrics[dataset].name == "accuracy" else rarest).sum())
+
+
+def ranking(study: Study, dataset: str) -> pd.DataFrame:
+    """Models from best to worst, with their place, intervals of their score, and the p-value of their gap to the best.
+
+    Models whose scores print alike share a place, and the simplest leads.
     The best was picked by looking at all of them, so Holm's correction runs over every pair.
     """
     errors, scores = study.ranked_errors(dataset), study.test_scores(dataset)
-    models = list(errors.mean().sort_values(kind="stable").index)
+    metric = study.metrics[dataset]
+    printed = errors.mean().groupby(scores.mean().map(metric.format)).transform("min")
+    places = printed.rank(method="min").astype(int)
+    simplicity = {model: SIMPLEST_FIRST.index(model) if model in SIMPLEST_FIRST else np.inf for model in errors}
+    models = sorted(errors, key=lambda model: (places[model], simplicity[model]))
     rows = [estimate(study, dataset, scores[model].dropna().to_numpy(), unit=0) for model in models]
     table = pd.DataFrame(rows, models, list(Estimate._fields))
-    if study.metrics[dataset].name in SCORES:
-        lowest = None if study.metrics[dataset].name == "r2" else 0
-        highest = 1 if study.metrics[dataset].in_per_cent or lowest is None else None
+    if metric.in_per_cent and study.choose_on == "val":  # a few rows may all be right by luck, in every fold alike
+        low, high = clopper_pearson(table["mean"], _tested_rows(study, dataset))
+        table["low"], table["high"] = np.fmin(table.low, low), np.fmax(table.high, high)
+    if metric.name in SCORES:
+        lowest = None if metric.name == "r2" else 0
+        highest = 1 if metric.in_per_cent or lowest is None else None
         table[["low", "high"]] = table[["low", "high"]].clip(lowest, highest)
     pairs = [compare(study, dataset, *pair) for pair in combinations(models, 2)]
     adjusted = holm(np.array([pair.p if pair else np.nan for pair in pairs]))
-    return table.assign(p=[np.nan, *adjusted][: len(models)])
+    return table.assign(p=[np.nan, *adjusted][: len(models)], place=places)

@@ -19,7 +19,7 @@ SPLIT = ["split_seed", "fold"]
 CANDIDATE = ["width", "variant", "trial"]
 WITHIN = ["dataset", "model", *SPLIT]  # where a choice is made
 _TEXT = ("dataset", "model", "variant", "diverged", "table_hash", "split_hash", "members")
-_OPTIONAL = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members")
+_OPTIONAL = ("trial", "outputs", "diverged", "table_hash", "split_hash", "bag_members", "rows_test_rarest")
 # Columns that would only repeat in every row, or hold no result.
 _LEFT_IN_RUNS = ["papi_unavailable", "settled", "best_epochs"]
 
@@ -151,9 +151,9 @@ def choose(scored: pd.DataFrame) -> pd.DataFrame:
     return scored.merge(means.loc[winners, WITHIN + CANDIDATE])
 
 
-def _gather(folder: Path) -> tuple[pd.DataFrame, list[dict[str, str]], list[dict[str, str]]]:
-    """The results of the planned points, the points that failed, and those not yet run."""
-    rows, failures, missing = [], [], []
+def _gather(folder: Path) -> tuple[pd.DataFrame, dict[str, list]]:
+    """The results of the planned points. Also those that failed or are not yet run, and warnings on the data."""
+    rows, failures, missing, caveats = [], [], [], dict[str, None]()
     for point in json.loads((folder / "points.json").read_bytes()):
         place = folder / point["folder"]
         if found := find_result(place):
@@ -162,13 +162,21 @@ def _gather(folder: Path) -> tuple[pd.DataFrame, list[dict[str, str]], list[dict
                 failures.append(point | {"error": result["diverged"]})
                 continue
             names = {key: point[key] for key in ("dataset", "model", "variant", "trial") if key in point}
+            warnings = [note for note in result.pop("notes", ()) if note.startswith("Warning: ")]
+            caveats |= dict.fromkeys(
+                f"On {point['dataset']}, {note.removeprefix('Warning: ')[:-1]}" for note in warnings
+            )
             rows.append(result | names | {"run": run.relative_to(folder).as_posix()})
         elif (place / ERROR_FILE).exists():
             failures.append(point | {"error": (place / ERROR_FILE).read_text("utf-8").split("\n\n")[0].strip()})
         else:
             missing.append(point)
     runs = pd.DataFrame(rows, columns=None if rows else [*KEYS, "variant", "run"])
-    return runs.drop(columns=_LEFT_IN_RUNS, errors="ignore"), failures, missing
+    return runs.drop(columns=_LEFT_IN_RUNS, errors="ignore"), {
+        "failures": failures,
+        "missing": missing,
+        "caveats": list(caveats),
+    }
 
 
 def _completed(runs: pd.DataFrame, own_metrics: dict[str, Any]) -> pd.DataFrame:
@@ -192,7 +200,8 @@ def load_study(folder: Path | str) -> Study:
     try:
         about = json.loads((folder / "study.json").read_bytes()) if (folder / "study.json").exists() else {}
         if has_runs(folder) or not table.exists():
-            runs, about["failures"], about["missing"] = _gather(folder)
+            runs, state = _gather(folder)
+            about |= state
         else:
             runs = read_csv(table)
         upgrade("study", {}, runs.format_version.max(), folder)  # which refuses newer runs

@@ -87,8 +87,10 @@ def _best_model(study: Study, dataset: str) -> str:
     table, metric = statistics.ranking(study, dataset), study.metrics[dataset]
     score = metric.format(table["mean"].iloc[0])
     described = f"{score}% {metric.label}" if metric.in_per_cent else f"{metric.label} {score}"
-    text = f"{model_name(table.index[0])} comes first, with {described}"
-    close = table.index[table.p >= statistics.ALPHA].drop("trivial", errors="ignore")  # which has its own sentence
+    first = table.index[table.place == 1]
+    text = f"{listed(map(model_name, first))} {'tie' if len(first) > 1 else 'comes first'}, with {described}"
+    # The constant baseline has its own sentence.
+    close = table.index[table.p >= statistics.ALPHA].drop([*first, "trivial"], errors="ignore")
     return text + (f", but with no detectable difference from {listed(map(model_name, close))}" if len(close) else "")
 
 
@@ -173,7 +175,7 @@ def verdict(study: Study) -> list[str]:
 def ranking_text(study: Study, dataset: str) -> str:
     metric = study.metrics[dataset]
     lines = [f"{'':<16}{'test ' + metric.label:>14}   95% interval"]
-    for place, (model, row) in enumerate(statistics.ranking(study, dataset).iterrows(), 1):
+    for model, row in statistics.ranking(study, dataset).iterrows():
         interval = "" if np.isnan(row.low) else f"{metric.format(row.low)} to {metric.format(row.high)}"
-        lines.append(f"{place}. {model:<13}{metric.format(row['mean']):>14}   {interval}")
+        lines.append(f"{row.place:.0f}. {model:<13}{metric.format(row['mean']):>14}   {interval}")
     return "\n".join(lines) + "\n"

@@ -57,7 +57,8 @@ def _start_worker(lifeline: Any) -> None:
 class LocalPool(Pool):
     """Each worker process is an executor of its own, so that one's death costs the others nothing."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, deadline: float | None = None) -> None:
+        self.deadline = deadline  # on the monotonic clock. After it, `run` raises TimeoutError
         self.load = f"{count} run(s) at a time on {loky.cpu_count()} cores"
         self.lifeline, self.parents_end = Pipe(duplex=False)
         self.callers = ThreadPoolExecutor(count)
@@ -87,7 +88,8 @@ class LocalPool(Pool):
 
     def run(self, tasks: Iterable[Task]) -> Iterator[Any]:
         futures = [self.callers.submit(self._call, task) for task in tasks]
-        return (future.result() for future in as_completed(futures))
+        left = None if self.deadline is None else max(0, self.deadline - time.monotonic())
+        return (future.result() for future in as_completed(futures, left))
 
     def close(self) -> None:
         self.callers.shutdown(wait=False, cancel_futures=True)
@@ -140,8 +142,12 @@ class DaskPool(Pool):
         self.client.close()
 
 
-def open_pool(workers: int | None, scheduler: str | None) -> AbstractContextManager[Pool]:
+def open_pool(
+    workers: int | None, scheduler: str | None, deadline: float | None = None
+) -> AbstractContextManager[Pool]:
     if workers is not None and workers < 1:
         raise UserError("--workers must be at least 1.")
     count = workers or loky.cpu_count()
-    return closing(DaskPool(scheduler) if scheduler else LocalPool(count) if count > 1 else Pool())
+    return closing(
+        DaskPool(scheduler) if scheduler else LocalPool(count, deadline) if count > 1 or deadline else Pool()
+    )

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -66,25 +66,26 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
 
 
 @contextmanager
-def swept(sweep: Sweep, out: Path, workers: int | None, scheduler: str | None) -> Iterator[tuple[list[Point], Pool]]:
-    """Run the sweep, and keep its folder and its workers for whatever follows."""
-    claim_study(sweep, out)
+def swept(sweep: Sweep, out: Path, pool: Pool, mend: Callable[[Path], None] | None = None) -> Iterator[list[Point]]:
+    """Run the sweep, and hold its folder for whatever follows. `mend` first sees each point's folder."""
     sweep = with_stored_metric(sweep, out)
     out = out.resolve()
-    with open_pool(workers, scheduler) as pool:
-        points = _plan(sweep, pool, out)
-        with holding(out):
-            runnable = [point for point in points if not point.error]
-            todo = [point for point in runnable if find_result(out / point.folder) is None]
-            print(_reuse_text(points, len(runnable) - len(todo), out), flush=True)
-            record_plan(sweep, points, out, pool.load if todo else None)
-            if todo:
-                _execute(todo, len(points), out, pool)
-            yield points, pool
+    points = _plan(sweep, pool, out)
+    with holding(out):
+        runnable = [point for point in points if not point.error]
+        for point in runnable if mend else ():
+            mend(out / point.folder)  # type: ignore[misc]
+        todo = [point for point in runnable if find_result(out / point.folder) is None]
+        print(_reuse_text(points, len(runnable) - len(todo), out), flush=True)
+        record_plan(sweep, points, out, pool.load if todo else None)
+        if todo:
+            _execute(todo, len(points), out, pool)
+        yield points
 
 
 def run_sweep(sweep: Sweep, out: Path, workers: int | None = None, scheduler: str | None = None) -> None:
-    with swept(sweep, out, workers, scheduler) as (points, _):
+    claim_study(sweep, out)
+    with open_pool(workers, scheduler) as pool, swept(sweep, out, pool) as points:
         _print_plain_runs(points, out)
 
 

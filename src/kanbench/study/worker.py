@@ -7,6 +7,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from kanbench import Diverged, UserError
@@ -53,12 +54,13 @@ def _fit(point: Point, folder: Path) -> None:
 def importance(run: Path, point: Point) -> dict[str, float]:
     """Of each column to a run of this point's table, the most important first."""
     from kanbench.study import tables
-    from kanbench.training.importance import importance_of
+    from kanbench.training.importance import MOST_ROWS, importance_of, some
     from kanbench.training.saved import load_run
 
     with _one_at_a_time:
         table = tables.table(point.config["data"], point.table)
-        return importance_of(load_run(run).predictor, table.features).to_dict()
+        rows = some(np.flatnonzero(~table.is_outlier), MOST_ROWS)  # type: ignore[operator]  # as `explain` takes them
+        return importance_of(load_run(run).predictor, table.features.iloc[rows]).to_dict()
 
 
 def run(point: Point, out: Path, attempt: str) -> Point:

@@ -137,6 +137,10 @@ def config_errors() -> Iterator[None]:
     except UserError:
         raise
     except (ArgumentError, MisconfigurationException, ValueError, TypeError, yaml.YAMLError) as error:
+        cause: BaseException | None = error
+        while cause := cause.__cause__:  # type: ignore[union-attr]
+            if isinstance(cause, UserError):
+                raise cause from None
         noise = r"(Does not validate|Subtypes:|Errors:|Given value type|Expected a <class 'NoneType'>)"
         lines = (line.strip(" -") for line in str(error).splitlines())
         kept = dict.fromkeys(line for line in lines if line and not re.match(noise, line))

@@ -1,5 +1,6 @@
 """Writes a trained model as ONNX."""
 
+import copy
 import json
 import logging
 import warnings
@@ -10,9 +11,12 @@ from pathlib import Path
 import torch
 
 from kanbench import UserError
-from kanbench.training.baselines.arrays import CatBoostModel
+from kanbench.nn.trees import Trees
+from kanbench.training.baselines.arrays import ArrayModel, CatBoostModel
 from kanbench.training.decision import Decision
 from kanbench.training.saved import Predictor
+
+CELLS_PER_CHUNK = 100_000  # in ONNX each takes tens of temporaries, or hundreds in a quantile map
 
 
 def export_onnx(predictor: Predictor, out: Path, decision: Decision | None = None) -> None:
@@ -24,15 +28,26 @@ def export_onnx(predictor: Predictor, out: Path, decision: Decision | None = Non
         raise UserError(
             "a CatBoost model cannot be exported, since only CatBoost can apply its encoding of categories."
         )
-    schema, rows = predictor.schema, torch.export.Dim("rows")
+    import onnx
+
+    from kanbench.training import onnx_graphs
+
+    chunk = max(1, CELLS_PER_CHUNK // predictor.cells_per_row)
+    predictor, trees = copy.deepcopy(predictor), list[Trees]()
+    for part in list(predictor.modules()):
+        if isinstance(part, ArrayModel) and part.trees is not None:
+            trees.append(part.trees)
+            part.trees = onnx_graphs.TreeEnsemble(len(trees) - 1)  # type: ignore[assignment]
+    schema, rows = predictor.schema, torch.export.Dim("chunk")
     example = torch.zeros(3, len(schema.numbers)).double(), torch.zeros(3, len(schema.vocabulary)).long()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it announces each library that is not installed
+    for name in ("torch.onnx", "onnxscript"):  # they announce each absent library, and each step that they skip
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             predictor,
             example,
-            input_names=["numbers", "codes"],
-            output_names=["probabilities" if schema.classes else "prediction"],
+            input_names=["numbers_chunk", "codes_chunk"],
+            output_names=["probabilities_chunk" if schema.classes else "prediction_chunk"],
             dynamic_shapes=[{0: rows}, {0: rows}],
             verbose=False,
         )
@@ -46,4 +61,7 @@ def export_onnx(predictor: Predictor, out: Path, decision: Decision | None = Non
     program.model.metadata_props.update({key: json.dumps(value) for key, value in asdict(schema).items()})
     if decision:
         program.model.metadata_props["decision"] = decision.as_json()
-    program.save(out, external_data=False)
+    model = program.model_proto
+    onnx_graphs.fill_in_trees(model.graph, trees)
+    model.graph.CopyFrom(onnx_graphs.in_chunks(model.graph, chunk))
+    onnx.save(model, out, format="protobuf")

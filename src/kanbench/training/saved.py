@@ -1,5 +1,6 @@
 """Opens a run's folder, which may come from a stranger. Needs torch, but not Lightning."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,8 @@ from kanbench.training.checkpoints import (
 from kanbench.training.config_files import config_text, read_config
 from kanbench.training.decision import DECISION_FILE, Decision
 
+ENOUGH_TO_CALIBRATE = 500  # rows
+
 
 class Predictor(nn.Module):
     """Parsed rows in, class probabilities or values in the target's units out, for a network or a baseline."""
@@ -53,13 +56,17 @@ class Predictor(nn.Module):
         outputs = self.network(self.inputs(numbers, codes)).to(numbers.device)
         return self.encoder.target.decode(outputs, self.encoder.offset(numbers))
 
-    def in_chunks(self, function: Callable[..., Tensor], *arrays: np.ndarray | Tensor) -> Tensor:
-        """`function` of as many rows at a time as suit the network's size, on the device that it was moved `to`."""
+    @property
+    def cells_per_row(self) -> int:
+        """At the network's widest."""
         parts = list(self.network.modules())
         widest = max(self.encoder.width, *(getattr(part, "out_features", 0) for part in parts))
-        cells = max(getattr(self.encoder, "size", 1) * widest, *(getattr(part, "cells_per_row", 0) for part in parts))
+        return max(getattr(self.encoder, "size", 1) * widest, *(getattr(part, "cells_per_row", 0) for part in parts))
+
+    def in_chunks(self, function: Callable[..., Tensor], *arrays: np.ndarray | Tensor) -> Tensor:
+        """`function` of as many rows at a time as suit the network's size, on the device that it was moved `to`."""
         device = self.encoder.fill.device
-        return in_chunks(lambda *rows: function(*(part.to(device) for part in rows)).cpu(), cells, *arrays)
+        return in_chunks(lambda *rows: function(*(part.to(device) for part in rows)).cpu(), self.cells_per_row, *arrays)
 
     def predict(self, features: pd.DataFrame) -> np.ndarray:
         return self.predict_arrays(*self.schema.arrays(features))
@@ -96,6 +103,19 @@ class Run:
 
     def predictions(self, part: str = "test") -> Predictions:
         return read_predictions(self.folder, part)
+
+    def margin(self, coverage: float) -> float:
+        """Split conformal prediction: a regression's error is at most this in that share of new rows."""
+        if self.predictor.schema.classes or not 0 < coverage < 1:
+            raise UserError("an interval is for a model that predicts a number, and covers a share such as 0.9.")
+        errors = pd.Series()
+        for part in ("test", "val"):  # validation rows chose the epoch, so they count only if test rows are few
+            if len(errors) < ENOUGH_TO_CALIBRATE:
+                held_out = self.predictions(part)
+                errors = errors.combine_first(pd.Series(abs(held_out.answers[:, 0] - held_out.target), held_out.rows))
+        if (rank := math.ceil(round((len(errors) + 1) * coverage, 9))) > len(errors):
+            raise UserError(f"this run has {len(errors)} held-out rows, too few for an interval of {coverage:g}.")
+        return float(np.sort(errors)[rank - 1])
 
     def save(self, folder: Path | str) -> None:
         """Store the network as it is now, after editing, in a new folder that `load_run` and the commands open."""
@@ -160,8 +180,10 @@ def _load_network(
 def _why_no_model(folder: Path) -> str:
     if not (folder / RESULT_FILE).is_file():
         return f"{folder} is not the folder of a finished run: it has no {FINAL_CHECKPOINT}."
-    reason = read_result(folder).get("not_stored")
-    advice = reason or f"Fit it again: kanbench fit --config {folder / 'config.yaml'}"
+    result = read_result(folder)
+    refit = f"kanbench fit --config {folder / 'config.yaml'} --trainer.default_root_dir {folder.parent}"
+    again = "Repeat the compare command." if "test_scores_from_folds" in result else f"Fit it again: {refit}"
+    advice = result.get("not_stored") or again
     return f"{folder} holds a run's scores, but not its model. {advice}"
 
 

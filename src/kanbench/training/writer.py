@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -168,7 +169,9 @@ class RunWriter(Callback):
         result = read_result(self.folder)
         size = f", {result['parameters']:,} parameters" if result["parameters"] else ""
         lines = [f"{result['model']} on {result['dataset']}{size}", format_scores(result), f"Saved in {self.folder}"]
-        return "\n".join(filter(None, [*lines, result.get("not_stored"), result.get("cannot_predict")]))
+        return "\n".join(
+            filter(None, [*result["notes"], *lines, result.get("not_stored"), result.get("cannot_predict")])
+        )
 
 
 def _measurements(trainer: Any) -> dict[str, Any]:
@@ -184,12 +187,15 @@ def _seconds(trainer: Trainer) -> float:
 
 
 def _about_data(data: TableModule) -> dict[str, Any]:
-    prepared = data.prepared
+    prepared, table = data.prepared, data.table
+    tested = np.unique(table.target[prepared.split.test], return_counts=True)[1] if table.classes else ()
     return {
         "dataset": data.dataset,
         "fold": data.fold,
         "split_seed": data.split_seed,
         **{f"rows_{part}": len(rows) for part, rows in prepared.split._asdict().items()},
+        "rows_test_rarest": int(min(tested)) if len(tested) else None,
+        "notes": table.notes,
         "bag_members": len(prepared.training_rows) if data.members > 1 else None,
         "outputs": prepared.schema.outputs,
         "table_hash": data.table.fingerprint,

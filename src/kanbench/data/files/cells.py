@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from kanbench import UserError
 from kanbench.data import limits
@@ -30,10 +30,12 @@ from kanbench.data.files.totals import ends_in_totals
 from kanbench.data.table import as_text
 
 # One for each script. Code pages of one script cannot be told apart by a few letters.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251", "gb18030", "cp932", "cp949"]
 GZIP, PARQUET, ZIP = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"  # how such files begin
+WESTERN_ODDS = 2  # its prior: chardet scores a lone é as much Cyrillic as Western, but real Cyrillic far higher
 SAMPLE_BYTES = 1_000_000
 BLOCK_BYTES = 2**24  # Arrow cuts every column at each block, and small pieces are slow to work on
+csv.field_size_limit(2**31 - 1)
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Cells:
 
 
 def cells_of(frame: pd.DataFrame) -> Cells:
-    """Of a DataFrame with named columns."""
+    """Of a DataFrame."""
+    frame = frame.reset_index(drop=True).rename(columns=str)
     cells = pd.DataFrame({name: frame_cells(values) for name, values in frame.items()})
     categories = {str(name) for name, kind in frame.dtypes.items() if kind == "category"}
     return Cells(cells.set_axis(cells.index + 1), [], True, categories)
@@ -63,6 +66,7 @@ def _numbered_rows(text: str, separator: str, first_line: int) -> Iterator[tuple
 def _from_rows(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> pa.Table:
     kept = []
     for line, row in rows:
+        row = row or [""] * (len(names) == 1)  # in a single column, an empty line is a blank cell
         if len(row) == len(names) or (len(row) > len(names) and used_width(row) <= len(names)):
             kept.append(row[: len(names)])
         elif used_width(row):
@@ -77,11 +81,14 @@ def _skip_if_blank(row: Any) -> str:
 
 def _decoded(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
     """The text and, unless its encoding is certain, a note with a word by which to judge the guess."""
-    guess = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
-    if guess is None:
+    if encoding:
+        return raw.decode(encoding), []
+    found = chardet.detect_all(raw, ignore_threshold=True, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)
+    likeliest = max(found, key=lambda one: one["confidence"] * WESTERN_ODDS ** (one["encoding"] == "Windows-1252"))
+    if (guess := likeliest["encoding"]) is None:
         raise UserError("it is not a text, Parquet or xlsx file.")
     text = raw.decode(guess)
-    if encoding or guess.lower().startswith("utf") or not (odd := re.search(r"[^\x00-\x7f]", text)):
+    if guess.lower().startswith("utf") or not (odd := re.search(r"[^\x00-\x7f]", text)):
         return text, []
     example = text[max(0, odd.start() - 12) : odd.start() + 12]
     return text, [f"Guessed the encoding {guess}. If {example!r} is garbled, name the right one with --encoding."]
@@ -109,7 +116,8 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
     body = text[sum(map(len, islice(io.StringIO(sample, newline=""), skip))) :]
     del text
     # Arrow is several times faster, but knows neither stray trailing separators nor a space before a quote.
-    if '"' not in body or (f'{separator} "' not in body and body.count('"') % 2 == 0):
+    has_plain_quotes = '"' not in body or (f'{separator} "' not in body and body.count('"') % 2 == 0)
+    if has_plain_quotes and separator.isascii() and len(layout.names) > 1:
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(body.encode()),
@@ -122,7 +130,7 @@ def _read_text(raw: bytes, options: ReadOptions, expected: Collection[str]) -> t
             return table, notes, separator == ","
         except pa.ArrowInvalid:
             pass
-    table = _from_rows(_numbered_rows(body, separator, skip + 1 + bool(declared)), layout.names)
+    table = _from_rows(_numbered_rows(body.rstrip("\r\n"), separator, skip + 1 + bool(declared)), layout.names)
     if body.count('"') % 2 and len(table) and "\n" in table[-1][-1].as_py():
         raise UserError(f"a quote in data row {len(table)} is never closed.")
     return table, notes, separator == ","
@@ -146,7 +154,8 @@ def _holds(rows: list[list[Any]], names: Collection[str]) -> bool:
 def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) -> tuple[pa.Table, list[str], bool]:
     _check_workbook_size(raw)
     book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-    sheet, sheets = options.sheet or book.sheet_names[0], ", ".join(book.sheet_names)
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    sheet, sheets = options.sheet or (visible or book.sheet_names)[0], ", ".join(book.sheet_names)
     sheet = next((name for name in book.sheet_names if name_key(name) == name_key(sheet)), sheet)
     if sheet not in book.sheet_names:
         raise UserError(f"there is no sheet {sheet!r}. The sheets are: {sheets}.")
@@ -155,7 +164,7 @@ def _read_workbook(raw: bytes, options: ReadOptions, expected: Collection[str]) 
     rows = (list(map(as_text, row)) for row in cells.to_python())
     head = list(islice(rows, SAMPLE_ROWS))
     if not options.sheet and not _holds(head, expected):
-        for other in book.sheet_names[1:]:
+        for other in book.sheet_names:
             if _holds(book.get_sheet_by_name(other, load_merged_cells=False).to_python(nrows=SAMPLE_ROWS), expected):
                 raise UserError(f"the sheet {sheet!r} has no column {min(expected)!r}. Try --sheet {other!r}.")
     layout = find_layout(head, options, expected)
@@ -198,8 +207,8 @@ def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return (pc.utf8_trim_whitespace(cells) if has_spaces else cells).cast(pa.large_string())
 
 
-def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> Cells:
-    """`expected` holds column names that help to find the header."""
+def read_cells(path: Path, options: ReadOptions, expected: Collection[str], keep_blank: bool = False) -> Cells:
+    """`expected` holds column names that help to find the header. Rows of blank cells go, unless `keep_blank`."""
     try:
         raw = _read_bytes(path)
         if raw.startswith(PARQUET):
@@ -226,8 +235,9 @@ def read_cells(path: Path, options: ReadOptions, expected: Collection[str]) -> C
         raise UserError(f"{path} has a header but no rows.")
     if raw.startswith(PARQUET):  # a typed file has no decorative rows: there, an empty row is a row
         return Cells(frame, notes, point, categories)
-    frame = frame if blank.empty else frame.drop(blank)
-    if ends_in_totals(frame):
-        frame = frame.iloc[:-1]
+    filled = frame if blank.empty else frame.drop(blank)
+    frame = frame if keep_blank else filled
+    if ends_in_totals(filled):
+        frame = frame.loc[: filled.index[-2]]
         notes.append("Left out the last row, which holds the columns' totals.")
     return Cells(frame, notes, point)

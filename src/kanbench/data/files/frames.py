@@ -32,6 +32,10 @@ def _cells(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         raise UserError(f"the column {name!r} holds lists or records, not plain values.")
     if pa.types.is_boolean(kind):
         return pc.if_else(column, "True", "False").fill_null("")
+    if pa.types.is_duration(kind):
+        return pc.binary_join_element_wise(column.cast(pa.string()), kind.unit, " ").fill_null("")
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return pa.chunked_array([frame_cells(column.to_pandas()).tolist()], pa.string())
     if isinstance(kind, pa.UuidType) or pa.types.is_fixed_size_binary(kind):
         return pa.chunked_array([["" if cell is None else str(cell) for cell in column.to_pylist()]], pa.string())
     return column.cast(pa.string()).fill_null("")
@@ -39,6 +43,7 @@ def _cells(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def read_parquet(raw: bytes) -> tuple[pa.Table, set[str]]:
     """Floats and text, and the names of the columns that were saved as categories."""
+    pa.array(pd.PeriodIndex([], freq="D"))  # which makes pandas register its types with Arrow
     file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
     size, schema = file.metadata, file.schema_arrow
     check_names([" ".join(name.split()) for name in schema.names])
@@ -58,7 +63,9 @@ def read_parquet(raw: bytes) -> tuple[pa.Table, set[str]]:
 def frame_cells(values: pd.Series) -> pd.Series:
     """A DataFrame's column as floats, or as the text that a file would hold."""
     if values.dtype.kind == "m":
-        return values.dt.total_seconds()
+        return (values.dt.total_seconds().astype("str") + " s").fillna("")
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
     if values.dtype.kind == "M":
         return pd.to_datetime(values, utc=True).dt.tz_localize(None).astype("str").fillna("")
     if values.dtype != "category" and pd.api.types.infer_dtype(values.dropna()) in _NUMERIC:

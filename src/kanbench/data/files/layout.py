@@ -36,10 +36,7 @@ def guess_separator(sample: str) -> str:
 
     def agreement(separator: str) -> int:
         rows = islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), SAMPLE_ROWS)
-        try:
-            return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
-        except csv.Error:  # a long line that this separator does not split
-            return 0
+        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
 
     best = max("\t;|,", key=agreement)
     return best if agreement(best) else ","

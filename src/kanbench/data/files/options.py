@@ -10,7 +10,7 @@ class ReadOptions:
 
     Args:
         task: Whether the target is a class or a number.
-        positive: The positive class of a binary target, by default the later in sorted order.
+        positive: The positive class of a binary target, by default one such as `yes` or 1, or else the rarer.
         numeric: Columns to read as numbers.
         categorical: Columns to read as categories.
         dates: Columns to read as dates.
@@ -29,7 +29,7 @@ class ReadOptions:
     numeric: list[str] | None = None
     categorical: list[str] | None = None
     dates: list[str] | None = None
-    missing: list[str] | None = None
+    missing: list[str | float] | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     separator: str | None = None

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,8 @@ _DATE_FORMATS = [day + time for day in _DAYS for time in _TIMES]
 DATE_SHAPE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|[A-Za-z]{3,9} \d\d?, \d{4}).*"
 CLOCK = r"(?i)^(?P<hours>[0-9]{1,3}):(?P<minutes>[0-5][0-9])"
 CLOCK += r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]\.?m\.?)?$"
+_DURATION = r"P(\d+[WD])*(\d+[WD]|T([\d.]+[HMS])+)|-?(\d+(\.\d+)? ?[A-Za-z]+,? ?)+[\d:.]*"
+_SPELLINGS_FOR_PANDAS = ((r"(?i)(hr|min|sec)s", r"\1"), (r"(?i)w(ee)?ks?", "W"), (r"(\dh ?\d\d)$", r"\1m"))
 # Before a number, only a currency is a unit: "S009" and "Shop 5" are names.
 _CURRENCIES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|R\$|US\$|Rs\.?"
 _WITH_UNIT = re.compile(rf"({_CURRENCIES})?\s?([-+−(]?[\d.,'’\s]*\d\)?)\s?((?:[^\W\d_]|°)[^\d,;]{{0,14}}[23]?)?")
@@ -51,11 +53,11 @@ def spread(cells: pd.Series) -> pd.Series:
     return cells.iloc[:: len(cells) // SAMPLE + 1]
 
 
-def present(cells: pd.Series, missing: Sequence[str] | None) -> pd.Series:
+def present(cells: pd.Series, missing: Sequence[str]) -> pd.Series:
     """The cells that are not a spelling of "missing"."""
     if cells.dtype == float:
         return cells[np.isfinite(cells)]
-    return cells[~cells.str.lower().isin([*MISSING, *(text.lower() for text in missing or ())])]
+    return cells[~cells.str.lower().isin([*MISSING, *(text.lower() for text in missing)])]
 
 
 def anywhere(text: pd.Series, pattern: str) -> bool:
@@ -104,6 +106,23 @@ def parse_clock(text: pd.Series) -> pd.Series:
     half = parts.half.fillna("").str[:1].str.lower()
     hours = hours.where(~half.isin(["a", "p"]), hours % 12 + 12 * (half == "p"))
     return pd.Series((hours + minutes / 60 + seconds.fillna(0) / 3600).to_numpy(float)[codes], text.index)
+
+
+def parse_durations(text: pd.Series) -> pd.Series:
+    """In seconds, or NaN where a cell is not one such as `2h 50m`, `3 days` or `PT45M`."""
+    codes, levels = pd.factorize(text)
+    spans = pd.Series(levels, dtype="str").where(lambda own: own.str.fullmatch(_DURATION))
+    for pattern, spelling in _SPELLINGS_FOR_PANDAS:
+        spans = spans.str.replace(pattern, spelling, regex=True)
+    return pd.Series(pd.to_timedelta(spans, errors="coerce").dt.total_seconds().to_numpy()[codes], text.index)
+
+
+def embedded_numbers(categories: pd.Series, decimal: str) -> pd.Series:
+    """Each category as a number or else the first in it: 700 for `00700`, 3 for `3+`, 66 for `Route 66`."""
+    levels = pd.Series(categories.cat.categories, dtype="str")
+    first = levels.str.extract(r"((?:^-)?[0-9]+(?:[.,][0-9]+)*)")[0].fillna("")
+    numbers = parse_numbers(levels, decimal).fillna(parse_numbers(first, decimal))
+    return pd.Series(numbers.where(np.isfinite(numbers)).to_numpy()[categories.cat.codes], categories.index)
 
 
 def bare_number(text: pd.Series) -> pd.Series:
@@ -185,24 +204,31 @@ def keep_repeating_parts(column: Column, dates: pd.Series) -> None:
         column.date_parts = [part for part in column.date_parts if days >= 1.9 * CYCLE_DAYS.get(part, 0)]
 
 
-def date_features(dates: pd.Series, column: Column) -> dict[str, pd.Series]:
-    return {name: DATE_PARTS[part](dates).astype(float) for name, part in zip(column.features, column.date_parts)}
+def features(column: Column, cells: pd.Series) -> dict[str, pd.Series]:
+    """What a model gets of a parsed column."""
+    if column.kind == "date":
+        return {name: DATE_PARTS[part](cells).astype(float) for name, part in zip(column.features, column.date_parts)}
+    parts = [cells, embedded_numbers(cells, column.decimal)] if column.kind == "code" else [cells]
+    return dict(zip(column.features, parts))
 
 
 def _category_key(text: str) -> str:
-    key = re.sub(r"^(-?\d+)\.0*$", r"\1", name_key(text))
+    key = re.sub(r"^(-?)0*(\d+)(\.0*)?$", r"\1\2", name_key(text))
     return {"true": "1", "false": "0"}.get(key, key)
 
 
-def parse_categories(cells: pd.Series, known: Iterable[str] = (), missing: Sequence[str] | None = None) -> pd.Series:
-    """Spellings that differ only in case or spacing become one: a known one, or else the commonest."""
+def parse_categories(cells: pd.Series, known: Sequence[str], missing: Sequence[str]) -> pd.Series:
+    """Known spellings stay. Others that differ only in case, spacing or zeros become a known one, or the commonest."""
     codes, levels = pd.factorize(cells, use_na_sentinel=False)
     limits.check("categories", len(levels), f" in {cells.name!r}")
     texts = ["" if pd.isna(level) else as_text(level) for level in levels.tolist()]
-    keys = [_category_key(text) for text in texts]
-    spelling = {_category_key(text): text for text in known} | {_category_key(t): BLANK for t in ("", *(missing or ()))}
+    blanks = {_category_key(text): BLANK for text in ("", *missing)}
+    spelling = {_category_key(text): text for text in reversed(known)} | blanks
+    exact = set(known)
     for position in np.argsort(-np.bincount(codes), kind="stable"):
-        spelling.setdefault(keys[position], texts[position])
-    names = sorted({spelling[key] for key in keys}, key=name_key)
-    merged = pd.Index(names).get_indexer([spelling[key] for key in keys])
+        key = _category_key(texts[position])
+        if key in blanks or texts[position] not in exact:
+            texts[position] = spelling.setdefault(key, texts[position])
+    names = sorted(sorted(set(texts)), key=name_key)
+    merged = pd.Index(names).get_indexer(texts)
     return pd.Series(pd.Categorical.from_codes(merged[codes], names), cells.index, name=cells.name)

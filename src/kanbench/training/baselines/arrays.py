@@ -52,8 +52,7 @@ class ArrayModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.trees is not None:
-            terms = self.weight.shape[1]
-            x = self.trees(x).reshape(-1, self.cells_per_row // terms, terms).sum(1)
+            x = self.trees.sums(x, terms=self.weight.shape[1])
         y = x @ self.weight.T + self.bias
         return y if self.probabilities is None else y.clamp(min=LEAST_PROBABILITY).log()
 
