@@ -230,3 +230,10 @@ def test_a_wrong_setting_is_reported_without_the_parsers_dump(fit_table, read, p
     read(NOISE, NOISE)
     with pytest.raises((SystemExit, UserError), match=r"^(kanbench: )?folds must be at least 2\.$"):
         fit_table(path, "y", "--data.folds", "1")
+
+
+def test_a_product_that_fixes_the_target_is_a_feature_unless_it_is_named_as_a_key(read):
+    product = np.r_[np.repeat([0, 1, 2], 40), 3 + np.arange(180) // 3]
+    names, price = [f"model {chr(0x400 + n)}{n}" for n in product], NOISE[product]
+    assert "v" in read(names, price).features
+    assert read(names, price, name="customer_id").groups is not None

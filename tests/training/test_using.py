@@ -125,7 +125,7 @@ def test_exported_trees_agree_on_categories_gaps_and_several_chunks(estimator, f
     frame = pd.DataFrame({"shop": [f"s{n}" for n in shop], "x": np.where(shop % 7, x, np.nan), "y": y})
     frame.to_csv(tmp_path / "rows.csv", index=False)
     forest = {"class_path": "kanbench.training.baselines.external.Estimator"}
-    forest["init_args"] = {"estimator": {"class_path": f"sklearn.ensemble.{estimator}"}}
+    forest["init_args"] = {"classifier": f"sklearn.ensemble.{estimator}"}
     model = ["-c", "baselines/boosting"] if "Hist" in estimator else ["--baseline", json.dumps(forest)]
     run = fit_table(tmp_path / "rows.csv", "y", *model)
     cli("export", run, "--out", tmp_path / "model.onnx")

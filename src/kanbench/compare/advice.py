@@ -141,11 +141,16 @@ def checks(findings: Findings) -> list[str]:
 def ranking_table(study: Study) -> pd.DataFrame:
     dataset = study.datasets[0]
     table, metric = statistics.ranking(study, dataset), study.metrics[dataset]
-    ranges = (f"{metric.in_words(row.low)} to {metric.in_words(row.high)}" for row in table.itertuples())
+
+    def printed(value: float) -> str:
+        """With the digits that decide a tie."""
+        return metric.format(value) + "%" * (metric.in_per_cent and math.isfinite(value))
+
+    ranges = (f"{printed(row.low)} to {printed(row.high)}" for row in table.itertuples())
     columns = {
         "Place": table.place.tolist(),
         "Model": [model_name(model).removeprefix("the ") for model in table.index],
-        metric.label[0].upper() + metric.label[1:]: [metric.in_words(value) for value in table["mean"]],
+        metric.label[0].upper() + metric.label[1:]: list(map(printed, table["mean"])),
         "Likely range (95%)": ["" if text == " to " else text for text in ranges],
     }
     return pd.DataFrame(columns)

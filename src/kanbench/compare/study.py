@@ -130,7 +130,8 @@ def _outcome(sweep: Sweep, table: Table, out: Path, pool: Pool, threshold: float
             own = found[model] = _findings(study, model, folds, table, threshold)
             summary = " ".join(advice.quality(study, own))
             refits[folder] = handover.Refit(runs[model], results, findings.joined(folds), summary, _decision(own))
-        (found[winner].importance,) = pool.run([partial(worker.importance, runs[winner].resolve(), points[0])])
+        with suppress(TimeoutError):  # the models are worth having without it
+            (found[winner].importance,) = pool.run([partial(worker.importance, runs[winner].resolve(), points[0])])
     return Outcome(sweep, points, study, found[winner], refits)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from kanbench.data.table import Column
 from kanbench.explain.effects import Curve, effect, points, setting
 from kanbench.explain.inspection import Inspection
+from kanbench.reporting.page import short
 from kanbench.scores import number
 from kanbench.training.importance import predictions_with_shuffled, rows_to_shuffle
 
@@ -53,6 +54,6 @@ def joint_effect(inspection: Inspection, pair: Interaction) -> tuple[Curve, list
     curves = [effect(inspection, drawn.features[0], given) for given in givens]
     if other.kind == "date":
         levels = levels.astype(int).astype("datetime64[D]")
-    names = [f"{other.name}: {number(level, 3) if levels.dtype == float else level}" for level in levels]
+    names = [f"{short(other.name, 16)}: {number(level, 3) if levels.dtype == float else level}" for level in levels]
     values = np.stack([curve.values[:, pair.output] for curve in curves], 1)
     return replace(curves[0], values=values, band=None, blank=None), names

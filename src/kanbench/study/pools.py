@@ -1,5 +1,6 @@
 """Where a sweep's tasks run: in this process, in local worker processes, or on a Dask cluster."""
 
+import atexit
 import gc
 import os
 import threading
@@ -51,6 +52,7 @@ def _start_worker(lifeline: Any) -> None:
     import kanbench.training.run  # noqa: F401
 
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton would list all its objects as leaked
     gc.enable()
 
 

@@ -179,6 +179,9 @@ def _fixing(name: str, cells: pd.Series, target: Target, distinct_rows: np.ndarr
     counts = np.bincount(keys, minlength=1)
     if (counts > 1).sum() < FEWEST_GROUPS or counts.max() > len(keys) / 5 or usable.sum() < distinct_rows.sum() / 2:
         return 0.0
+    # A category such as a product has a few levels that dwarf the rest, and new rows will have them too.
+    if counts.max() > max(10 * np.median(counts), len(keys) / 20) and not _KEY_NAME.search(name):
+        return 0.0
     chance = _pairs(labels) / (len(labels) * (len(labels) - 1))
     # With a rare class, a few groups could all be alike by luck.
     if (1 - chance) * (len(keys) - len(counts)) < 10:
