@@ -22,6 +22,7 @@ from timing import kanbench, python, race, seconds, table
 from torch.nn import functional as F
 
 from kanbench import fixes
+from kanbench.cli import main
 from kanbench.data.datasets import BreastCancer, Gamma, Spam
 from kanbench.estimators import KANClassifier
 from kanbench.training.run import fit
@@ -192,6 +193,27 @@ def predict(scratch: Path) -> None:
 
     headings = ["Model", "100 rows, s", "A million, s", f"The difference, over pandas' {reading:.2f} s", "Peak MB"]
     table("`predict`, whole processes", headings, rows())
+
+
+def coverage(scratch: Path) -> None:
+    """Of `predict --interval 0.9`, from a run on half of each regression's rows, on the other half."""
+    folder = Path(os.environ["KANBENCH_DATA"], "development")
+
+    def rows() -> Iterator[list[str]]:
+        for about in pd.read_csv(folder / "index.csv").query("task == 'regression'").itertuples():
+            frame = pd.read_csv(folder / f"{about.name}.csv.gz").sample(frac=1, random_state=0)[:8_000]
+            frame[::2].to_csv(scratch / "old.csv", index=False)
+            frame[1::2].to_csv(scratch / "new.csv", index=False)
+            options = {"data.path": scratch / "old.csv", "data.target": about.target, "data.task": "regression"}
+            options |= {"trainer.default_root_dir": scratch, "trainer.enable_progress_bar": False}
+            run = fit("table", "recipes/bagged", options)
+            main(["predict", str(run), str(scratch / "new.csv"), f"--out={run / 'new.csv'}", "--interval=0.9"])
+            found, true = pd.read_csv(run / "new.csv"), frame[about.target].to_numpy()[1::2]
+            yield [about.name, f"{len(true):,}", f"{((found.lower <= true) & (true <= found.upper)).mean():.1%}"]
+
+    with redirect_stdout(None):
+        covered = list(rows())
+    table("Coverage of a 90% interval", ["Table", "New rows", "Covered"], covered)
 
 
 def export(scratch: Path) -> None:

@@ -36,6 +36,7 @@ ON_DISK = {
         commands.private,
         commands.tables,
         commands.predict,
+        commands.coverage,
         commands.export,
         commands.wide,
         commands.planning,
