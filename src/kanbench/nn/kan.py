@@ -27,7 +27,7 @@ class KANLinear(EdgeLayer):
     grid_range: Tensor
     polynomials: Tensor
     use_kernel = True  # set to False, on a layer or the class, to keep to plain torch
-    stackable = has_gpu_kernel = True
+    stackable = True
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class KAN(EdgeNetwork):
         first_grid_size: Intervals in the first layer, where they should differ.
     """
 
-    stackable = has_gpu_kernel = True
+    stackable = True
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""CPU and GPU kernels. Each runs only where it matches the plain definition, so a first reading can skip them."""
+"""Fast CPU paths. Each runs only where it matches the plain definition, so a first reading can skip them."""
 
 from kanbench.nn.fast.check import using_definitions
 from kanbench.nn.fast.dense import mlp, silu_dropout

@@ -10,13 +10,14 @@ from kanbench import fixes
 
 
 def is_plain_tensor(x: Tensor, dtype: torch.dtype = torch.float32) -> bool:
-    """Whether x is a real tensor of this type, with nothing tracing or transforming the call."""
+    """Whether x is a real CPU tensor of this type, with nothing tracing or transforming the call."""
     return (
         not torch.compiler.is_compiling()
         and type(x) is Tensor
         and x.dtype is dtype
+        and x.is_cpu
         and x.numel() > 0
-        and not torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+        and not torch.is_autocast_enabled("cpu")
         and not torch.jit.is_tracing()
         and not fixes.is_transformed(x)
     )

@@ -79,7 +79,7 @@ def kernel_matches(module: nn.Module, x: Tensor) -> bool | None:
 
 
 def _compare(module: nn.Module, x: Tensor) -> bool | None:
-    generator = torch.Generator(x.device).manual_seed(0)
+    generator = torch.Generator().manual_seed(0)
     probe = _probe(x, generator)
     if getattr(module, "is_stacked", False):
         probe = probe.repeat(len(x), 1, 1)

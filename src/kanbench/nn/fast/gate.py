@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -68,26 +67,18 @@ def _obstacle(module: Any, stock: Any, x: Tensor, stock_layer: Any, dtype: torch
             return f"{type(layer).__name__} is not a stock layer of {stock.__name__}"
         if fixes.has_hooks(layer):
             return "a layer has a hook"
-    if not (x.is_cpu or (x.is_cuda and getattr(stock, "has_gpu_kernel", False) and _runs_triton(x.device))):
-        return f"{stock.__name__} has no kernel for this device"
     if not is_plain_tensor(x, dtype):
-        return "the kernels take only ordinary float32 tensors"
+        return "the kernels take only ordinary float32 tensors on a CPU"
     if not _passed_check(module, [module, *layers], x):
         return f"the definition of {stock.__name__} differs from its kernel"
     return None
-
-
-@cache
-def _runs_triton(device: torch.device) -> bool:
-    """The GPU kernel needs the tensor cores of Ampere or later."""
-    return bool(torch.version.cuda and find_spec("triton") and torch.cuda.get_device_capability(device) >= (8, 0))
 
 
 def _passed_check(module: nn.Module, parts: Sequence[Any], x: Tensor) -> bool:
     """The check is repeated for each mode, and whenever an attribute or a method has been replaced."""
     owners = [*parts, *_own_classes(parts[0].__class__), *_own_classes(parts[-1].__class__)]
     attributes = [tuple(map(id, vars(owner).values())) for owner in owners]
-    state = (torch.is_grad_enabled(), x.requires_grad, x.is_cpu, *attributes)
+    state = (torch.is_grad_enabled(), x.requires_grad, *attributes)
     verdicts = _verdicts.setdefault(module, {})
     if state not in verdicts:
         verdict = check.kernel_matches(module, x)

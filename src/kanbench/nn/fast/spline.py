@@ -110,16 +110,10 @@ class _SplineLayers(torch.autograd.Function):
 
 def spline_layers(layers: Sequence[Any], x: Tensor, *weights: Tensor) -> Tensor:
     """`KANLinear` layers in turn on `[rows, inputs]`, or `[members, rows, inputs]`, each with three of the weights."""
-    if x.is_cuda:
-        from kanbench.nn.fast.gpu import spline_layer
-
-        for number, layer in enumerate(layers):
-            x = spline_layer(layer, x, *weights[3 * number : 3 * number + 3])
-        return x
     specs = [(layer.plain, layer.degree, layer.grid_range) for layer in layers]
     if torch.is_grad_enabled():
         return _SplineLayers.apply(specs, x, *weights)
     y = array(x)
-    for arrays, degree in _layers(specs, weights):
-        y = _forward(y, arrays, degree)
+    for layer in _layers(specs, weights):
+        y = _forward(y, *layer)
     return torch.from_numpy(y)
