@@ -62,11 +62,7 @@ def private(scratch: Path) -> None:
     """Whole runs with each private name in kanbench.fixes that serves speed, and with its fallback."""
     cases = {
         "`is_transformed`, without which no kernel runs": (["gamma"], "is_transformed", lambda x: True),
-        "`has_hooks`, without which the MLP has no kernel": (
-            ["gamma", "backbones/paper_mlp"],
-            "has_hooks",
-            lambda layer: True,
-        ),
+        "`has_hooks`, without which no bag is stacked": (["gamma", "recipes/bagged"], "has_hooks", lambda layer: True),
         "`onednn_linear`": (["gamma", "backbones/mlp", {"model.hidden": [256, 256]}], "onednn_linear", F.linear),
     }
     quiet = {"trainer.enable_progress_bar": False, "trainer.default_root_dir": scratch}
