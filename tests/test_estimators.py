@@ -84,3 +84,12 @@ def test_ambiguous_text_stays_a_category_and_true_is_one(frame):
     model = KANRegressor((4,), members=1, epochs=2).fit(rows, frame.spend)
     assert list(model.predictor_.schema.vocabulary) == ["day", "plus"]
     assert (model.predict(rows.astype({"plus": float})) == model.predict(rows)).all()
+
+
+@pytest.mark.slow
+def test_a_few_rows_do_not_make_it_overconfident():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(2060, 5))
+    y = generator.logistic(size=2060) < 1.5 * (x[:, 0] - x[:, 1])
+    chances = KANClassifier().fit(x[:60], y[:60]).predict_proba(x[60:])
+    assert -np.log(chances[np.arange(2000), y[60:].astype(int)]).mean() < np.log(2)

@@ -31,7 +31,8 @@ from kanbench.training.saved import Predictor
 RECIPE = CONFIGS / "recipes" / "bagged.yaml"
 _RECIPE = yaml.safe_load(RECIPE.read_bytes())
 _OPTIMIZER = _RECIPE["model"]["optimizer"]["init_args"]
-FEWEST_ROWS_TO_VALIDATE = 80
+FEWEST_ROWS_TO_VALIDATE = 16
+SMALL_TABLE = 80  # distinct rows
 
 
 def _checked_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -50,7 +51,7 @@ def _weighted(table: Table, weights: np.ndarray | None) -> Table:
     if weights is not None:
         table = replace(table, weights=weights).take(np.flatnonzero(weights))
     _, first, which = np.unique(table.row_hashes, return_index=True, return_inverse=True)
-    if len(first) >= FEWEST_ROWS_TO_VALIDATE:
+    if len(first) >= SMALL_TABLE:
         return table
     return replace(table.take(first), weights=np.bincount(which, table.weights).astype(float))
 
@@ -70,7 +71,7 @@ class _KANEstimator(BaseEstimator):
         epochs: The length of the cosine schedule. Training stops sooner once the held-out loss no longer falls.
         learning_rate: Muon's, at its highest.
         weight_decay: Muon's.
-        validation_fraction: What a single member holds out. With 0, or under 80 distinct rows, none holds out any.
+        validation_fraction: What a single member holds out. With 0, or under 16 distinct rows, none holds out any.
         random_state: Seeds the weights, the batches and the validation rows.
         trainer_options: Further arguments for Lightning's Trainer, such as `accelerator` or `callbacks`.
     """

@@ -148,3 +148,10 @@ def test_target_means_are_an_option_and_hold_no_rows_own_target(scaling):
     for name, before, follows in (("in_sample", in_sample, True), ("cross_fitted", crossed, False)):
         move = prepared(name, changed).tensors["train"][0][0, 1] - before.tensors["train"][0][0, 1]
         assert (move.abs() > 0.01) == follows
+
+
+def test_copied_rows_are_no_evidence_for_target_means():
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": generator.normal(size=250), "y": generator.integers(2, size=250)})
+    copied = rows.loc[rows.index.repeat(12)]
+    assert module(copied, target_means="cross_fitted").prepared.encoder.width == 1

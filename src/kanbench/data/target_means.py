@@ -6,6 +6,7 @@ A spline grid that is fine enough for such a column would overfit every other.
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -25,8 +26,9 @@ class TargetMeans(PiecewiseLinear):
 
     def fit(self, x: Columns, target: Target) -> None:
         # A mean of many classes means nothing, and the F-test needs independent rows.
-        columns = x.numbers.numpy().T if target.classes <= 2 and target.is_iid else ()
-        maps = (mean_target_map(column, target.values.astype(float)) for column in columns)
+        first, _, values = _distinct_rows(target)
+        columns = x.numbers.numpy()[first].T if target.classes <= 2 and target.is_iid else ()
+        maps = (mean_target_map(column, values) for column in columns)
         self.set_maps({position: found for position, found in enumerate(maps) if found})
 
     def pad(self, columns: Sequence[int]) -> None:
@@ -36,11 +38,19 @@ class TargetMeans(PiecewiseLinear):
 
     def cross_fit(self, x: Columns, target: Target) -> Tensor:
         inputs = self(x)
+        first, copy_of, values = _distinct_rows(target)
         for position, column in enumerate(self.columns.tolist()):
             if not target.in_sample_means and self.levels[position].any():
-                means = _out_of_fold_means(x.numbers[:, column].numpy(), target.values.astype(float))
-                inputs[:, position] = torch.from_numpy(means)
+                means = _out_of_fold_means(x.numbers[first, column].numpy(), values)
+                inputs[:, position] = torch.from_numpy(means[copy_of])
         return inputs
+
+
+def _distinct_rows(target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first of each set of copies, each row's set, and each set's mean target. A copy is no new evidence."""
+    copy_of = pd.factorize(target.groups)[0]
+    first = np.unique(copy_of, return_index=True)[1]
+    return first, copy_of, np.bincount(copy_of, target.values) / np.bincount(copy_of)
 
 
 def _means(which: np.ndarray, target: np.ndarray, values: int) -> tuple[np.ndarray, float]:
