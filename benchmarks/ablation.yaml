@@ -1,6 +1,13 @@
 # What recipes.py can score by name: each row's layers of config.
 default: [&bagged recipes/bagged.yaml]
 mlp: [*bagged, recipes/bagged_mlp.yaml]
+format_2:
+  - *bagged
+  - {data.members: 8, data.scaling: both, data.target_means: cross_fitted, data.max_categories: 30, model.hidden: [64, 16]}
+  - {data.generated_inputs: false, data.select_numbers: false}
+  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12, forgive_confidence: true, together: false}}]
+eight_members: [*bagged, {data.members: 8}]
+no_generated_inputs: [*bagged, {data.generated_inputs: false}]
 one_network: [*bagged, {data.members: 1}]
 adamw: [*bagged, {model.optimizer: {class_path: kanbench.training.optim.AdamW, init_args: {lr: 0.03, weight_decay: 0.15}}}]
 no_gates: [*bagged, {model.backbone.gate: null}]
@@ -12,8 +19,8 @@ no_target_encoding: [*bagged, {data.target_encoding: false, data.category_counts
 no_moving_average:
   - *bagged
   - trainer.callbacks: null
-  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12, forgive_confidence: true}}]
+  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 5, forgive_confidence: true, together: true}}]
 no_temperature_scaling:
   - *bagged
-  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 12}}]
+  - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 5, forgive_confidence: false, together: true}}]
 strong: [recipes/strong.yaml]

@@ -21,7 +21,6 @@ CACHE = Path(__file__).with_suffix(".csv")
 FOLDER = "development"
 FOLDS = 3
 MEMBERS = 8
-LEGACY_SPLIT = True  # as in the cached scores
 FARTHEST = 1.2
 
 
@@ -43,9 +42,7 @@ def held(logs: pd.Series) -> pd.Series:
 def score(name: str, split_seed: int) -> dict[str, object]:
     import catboost
 
-    data = Indexed(
-        folder=FOLDER, entry=name, folds=FOLDS, split_seed=split_seed, val_fraction=0, legacy_split=LEGACY_SPLIT
-    )
+    data = Indexed(folder=FOLDER, entry=name, folds=FOLDS, split_seed=split_seed, val_fraction=0)
     table, (rows, _, test) = data.table, data.split_rows()
     members = members_by_fold(data, rows, MEMBERS)
     features, target = table.features, table.target

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from bagged_catboost import CACHE, FOLDER, FOLDS, LEGACY_SPLIT, error, held, tables
+from bagged_catboost import CACHE, FOLDER, FOLDS, error, held, tables
 from loky import get_reusable_executor
 
 ROWS: dict[str, list[Any]] = yaml.safe_load(Path(__file__).with_name("ablation.yaml").read_bytes())
@@ -26,7 +26,7 @@ def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
     from kanbench.results import read_predictions
     from kanbench.training.run import fit
 
-    source = {"folder": FOLDER, "entry": table, "folds": FOLDS, "split_seed": split_seed, "legacy_split": LEGACY_SPLIT}
+    source = {"folder": FOLDER, "entry": table, "folds": FOLDS, "split_seed": split_seed}
     data = {"data": {"class_path": "kanbench.data.benchmarks.Indexed", "init_args": source}}
     start = time.process_time() - compiling.cpu_seconds
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,15 +2,17 @@
 # The recipe behind compare and the estimators. It is the same for every table: see docs/recipe.md.
 data:
   init_args:
-    members: 8
-    scaling: both
-    target_means: cross_fitted
+    members: 16
+    scaling: bounded
+    target_means: binned
     target_encoding: true
     category_counts: true
-    max_categories: 30
+    generated_inputs: true
+    select_numbers: true
+    max_categories: 128
     min_batches: 20
 model:
-  hidden: [64, 16]
+  hidden: [48, 16]
   backbone:
     class_path: kanbench.nn.GatedKAN
     init_args: {grid_size: 8, gate: 0.6, products: 0.5, log_link: true}
@@ -25,4 +27,4 @@ trainer:
   callbacks:
     - class_path: kanbench.training.callbacks.MovingAverage
     - class_path: kanbench.training.callbacks.KeepBest
-      init_args: {patience: 12, forgive_confidence: true}
+      init_args: {patience: 5, forgive_confidence: true, together: true}

@@ -1,5 +1,5 @@
 # kanbench sweep configs/sweeps/arena.yaml
-# TabArena's protocol on its first split: bags of eight, tuned and blended by their out-of-fold predictions.
+# TabArena's protocol on its first split: bags, tuned and blended by their out-of-fold predictions.
 # It needs the rivals extra, and the tables as a folder named tabarena in the data folder: see docs/datasets.md.
 # With the openml extra, `--datasets tabarena_32` downloads the same tables and their official splits instead.
 title: The KAN on TabArena
@@ -14,13 +14,13 @@ published_counterparts:
 notes:
   - Unless they came from OpenML, the tables were rebuilt from third-party copies, and their splits regenerated with its algorithm.
   - As in TabArena, the test split ignores duplicate rows. The members' folds respect them.
+  - The trees are bags of eight, as in TabArena. The KAN and the MLP are their recipes' bags of 16.
   - CatBoost is not run on MIC, where its bag would take hours. The standing among published methods has that table.
-set: {data.members: 8}
 datasets:
   rebuilt: {folder: tabarena}
   tabarena_32: {optional: true}
 models:
   kan: {configs: [recipes/bagged.yaml], space: spaces/bagged_kan.yaml}
   mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/bagged_mlp.yaml}
-  lightgbm: {space: spaces/bagged_lightgbm.yaml}
-  catboost: {space: {}, skip: [MIC]}
+  lightgbm: {set: {data.members: 8}, space: spaces/bagged_lightgbm.yaml}
+  catboost: {set: {data.members: 8}, space: {}, skip: [MIC]}

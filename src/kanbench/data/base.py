@@ -17,7 +17,8 @@ from kanbench.data import limits, splits
 from kanbench.data.batches import Batches, Prepared
 from kanbench.data.categories import CategoryCounts, TargetEncoding
 from kanbench.data.encoder import Block, Encoder, MissingIndicator, OneHot, Preprocessing, Standardize, Target
-from kanbench.data.scaling import Quantiles, RobustStandardize
+from kanbench.data.generated import Arithmetic, Crosses, Selected
+from kanbench.data.scaling import BoundedStandardize, Quantiles, RobustStandardize
 from kanbench.data.serialization import require_storable
 from kanbench.data.table import Schema, Table, Task
 from kanbench.data.target_means import TargetMeans
@@ -48,11 +49,15 @@ class TableModule(LightningDataModule):
         class_weight: `balanced`, or weights in training by class name.
         drop: Columns to leave out.
         drop_incomplete: Leave out rows with a missing cell, in place of imputing.
-        scaling: Standardise numbers, map them onto [-1, 1] by their quantiles, or give `both`.
+        scaling: Standardise numbers, map them onto [-1, 1] by their quantiles, or give `both`. `bounded` is
+            `both`, with the standardised numbers levelling off in their tails.
         scale_only: The only columns to standardise.
         target_means: Add the mean target of each value of an erratic number, `cross_fitted` or `in_sample`.
+            `binned` is cross-fitted too, and also serves continuous numbers.
         target_encoding: Add each category's cross-fitted mean target, for a column of over ten levels.
         category_counts: Add how common each category is, for such a column.
+        generated_inputs: Add the differences, ratios and crosses of columns that lower an out-of-fold error.
+        select_numbers: With more numbers than half the rows, keep only those that a univariate test finds.
         extrapolate: Beyond a number's training range, continue any clear trend of a regression's target.
         max_categories: One-hot inputs for each column, given to its most frequent values.
         transforms: Torch modules, applied in order to the encoded inputs. One that has `fit(inputs, target)` is
@@ -81,11 +86,13 @@ class TableModule(LightningDataModule):
     class_weight: ClassWeight | None = None
     drop: list[str] | None = None
     drop_incomplete: bool = False
-    scaling: Literal["standard", "quantile", "both"] = "standard"
+    scaling: Literal["standard", "quantile", "both", "bounded"] = "standard"
     scale_only: list[str] | None = None
-    target_means: Literal["none", "cross_fitted", "in_sample"] = "none"
+    target_means: Literal["none", "cross_fitted", "binned", "in_sample"] = "none"
     target_encoding: bool = False
     category_counts: bool = False
+    generated_inputs: bool = False
+    select_numbers: bool = False
     extrapolate: bool = False
     max_categories: int = limits.KEPT_CATEGORIES
     transforms: list[nn.Module] | None = None
@@ -187,15 +194,21 @@ class TableModule(LightningDataModule):
         if self.scaling == "standard":
             blocks.append(Standardize([self.scale_only is None or name in self.scale_only for name in schema.numbers]))
         else:
-            blocks.append(Quantiles(skip_binary=self.scaling == "both"))
+            blocks.append(Quantiles(skip_binary=self.scaling != "quantile"))
         if self.target_means != "none":
-            blocks.append(TargetMeans())
+            blocks.append(TargetMeans(binned=self.target_means == "binned"))
         if self.category_counts:
             blocks.append(CategoryCounts(levels))
         if self.target_encoding:
             blocks.append(TargetEncoding(levels))
-        if self.scaling == "both":
-            blocks.append(RobustStandardize())
+        if self.generated_inputs:
+            blocks += [Arithmetic(), Crosses()]
+        if self.scaling in ("both", "bounded"):
+            blocks.append(RobustStandardize() if self.scaling == "both" else BoundedStandardize())
+        if self.select_numbers and len(schema.numbers) > len(self.table.target) / 2:
+            blocks = [
+                Selected(block) if isinstance(block, (Quantiles, RobustStandardize)) else block for block in blocks
+            ]
         return [*blocks, MissingIndicator(), OneHot([min(count, self.max_categories) for count in levels])]
 
     @cached_property

@@ -63,6 +63,11 @@ class Block(nn.Module):
         """The inputs of the training rows themselves, none of which may hold its own row's target."""
         raise NotImplementedError
 
+    def names(self, schema: Schema) -> list[str]:
+        """The feature behind each input."""
+        features = schema.numbers if self.reads == "numbers" else list(schema.vocabulary)
+        return [features[column] for column in self.columns.tolist()]
+
 
 class Standardize(Block):
     """Each number less its mean, over its standard deviation. Those that are not `chosen` pass unchanged."""
@@ -225,8 +230,7 @@ class Encoder(nn.Module):
         """The feature behind each input, unless transforms may have mixed them."""
         if len(self.transforms):
             return [f"transformed input {number + 1}" for number in range(self.width)]
-        names = {"numbers": schema.numbers, "codes": list(schema.vocabulary)}
-        return [names[block.reads][column] for block in self.blocks for column in block.columns.tolist()]
+        return [name for block in self.blocks for name in block.names(schema)]
 
     def build_network(self, backbone: Callable[[Widths], nn.Module], hidden: Sequence[int]) -> nn.Module:
         """A new network for these inputs and this target."""

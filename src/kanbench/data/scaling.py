@@ -1,4 +1,4 @@
-"""Encoder blocks that bring numbers into the splines' range, for `scaling: quantile` and `scaling: both`."""
+"""Encoder blocks that bring numbers into the splines' range, for every `scaling` but `standard`."""
 
 import numpy as np
 import torch
@@ -69,6 +69,13 @@ class RobustStandardize(Block):
 
     def forward(self, x: Columns) -> Tensor:
         return soft_clip((x.numbers - self.mean) / self.scale)
+
+
+class BoundedStandardize(RobustStandardize):
+    """With tails that level off, so that a few extreme rows cannot get a wild prediction."""
+
+    def forward(self, x: Columns) -> Tensor:
+        return LINEAR_DEVIATIONS * ((x.numbers - self.mean) / self.scale / LINEAR_DEVIATIONS).tanh() / 2
 
 
 def soft_clip(z: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kanbench.data.encoder import Columns, Target
+from kanbench.data.encoder import Block, Columns, Target
 from kanbench.data.scaling import KNOTS, Map, PiecewiseLinear
 
 SMOOTH_DEGREE = 8
@@ -20,19 +20,28 @@ FOLDS = 5
 
 
 class TargetMeans(PiecewiseLinear):
-    """Each value's mean target, for the numbers whose effect no smooth curve follows."""
+    """Each value's mean target, for the numbers whose effect no smooth curve follows.
+
+    If `binned`, a number with too many values gets a mean for each of its quantile bins.
+    """
 
     uses_target = True
+    binned = False
+
+    def __init__(self, binned: bool = False) -> None:
+        super().__init__()
+        self.binned = binned
 
     def fit(self, x: Columns, target: Target) -> None:
         # A mean of many classes means nothing, and the F-test needs independent rows.
         first, _, values = _distinct_rows(target)
         columns = x.numbers.numpy()[first].T if target.classes <= 2 and target.is_iid else ()
-        maps = (mean_target_map(column, values) for column in columns)
+        maps = (mean_target_map(column, values, self.binned) for column in columns)
         self.set_maps({position: found for position, found in enumerate(maps) if found})
 
-    def pad(self, columns: Sequence[int]) -> None:
-        """Give a constant input for each of these columns that it did not choose."""
+    def pad_like(self, copies: Sequence[Block]) -> None:
+        """Give a constant input for each column that only other members of the bag chose."""
+        columns = torch.cat([block.columns for block in copies]).unique().tolist()
         maps = dict(zip(self.columns.tolist(), zip(self.knots.numpy(), self.levels.numpy())))
         self.set_maps({column: maps.get(column, (np.zeros(KNOTS), np.zeros(KNOTS))) for column in columns})
 
@@ -41,7 +50,7 @@ class TargetMeans(PiecewiseLinear):
         first, copy_of, values = _distinct_rows(target)
         for position, column in enumerate(self.columns.tolist()):
             if not target.in_sample_means and self.levels[position].any():
-                means = _out_of_fold_means(x.numbers[first, column].numpy(), values)
+                means = _out_of_fold_means(x.numbers[first, column].numpy(), values, self.binned)
                 inputs[:, position] = torch.from_numpy(means[copy_of])
         return inputs
 
@@ -51,6 +60,17 @@ def _distinct_rows(target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     copy_of = pd.factorize(target.groups)[0]
     first = np.unique(copy_of, return_index=True)[1]
     return first, copy_of, np.bincount(copy_of, target.values) / np.bincount(copy_of)
+
+
+def _levels(column: np.ndarray, binned: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each row's. If `binned`, too many are merged into quantile bins."""
+    values, which = np.unique(column, return_inverse=True)
+    most = min(KNOTS, len(column) // 10)
+    if len(values) <= most or not most or not binned:
+        return values, which
+    edges = np.quantile(column, np.arange(1, most) / most, method="lower")
+    which = np.unique(np.searchsorted(edges, column), return_inverse=True)[1]
+    return np.bincount(which, column) / np.bincount(which), which
 
 
 def _means(which: np.ndarray, target: np.ndarray, values: int) -> tuple[np.ndarray, float]:
@@ -69,9 +89,9 @@ def _scaled(means: np.ndarray, like: np.ndarray) -> np.ndarray:
     return np.interp(means, [like.min(), like.max()], [-1, 1])
 
 
-def mean_target_map(column: np.ndarray, target: np.ndarray) -> Map | None:
+def mean_target_map(column: np.ndarray, target: np.ndarray, binned: bool = False) -> Map | None:
     """Gives each repeated value its mean target. None if a smooth curve would do."""
-    values, which = np.unique(column, return_inverse=True)
+    values, which = _levels(column, binned)
     if not 2 * SMOOTH_DEGREE + 1 < len(values) <= min(KNOTS, len(column) / 10):
         return None
     means, lack_of_fit = _means(which, target, len(values))
@@ -81,13 +101,13 @@ def mean_target_map(column: np.ndarray, target: np.ndarray) -> Map | None:
     return values[kept], _scaled(means, means)[kept]
 
 
-def _out_of_fold_means(column: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _out_of_fold_means(column: np.ndarray, target: np.ndarray, binned: bool) -> np.ndarray:
     from sklearn.model_selection import KFold
 
-    values, which = np.unique(column, return_inverse=True)
+    values, which = _levels(column, binned)
     overall, _ = _means(which, target, len(values))
     inputs = np.empty(len(column))
     for others, held_out in KFold(FOLDS, shuffle=True, random_state=0).split(which):
         means, _ = _means(which[others], target[others], len(values))
-        inputs[held_out] = _scaled(means, overall)[which[held_out]]
+        inputs[held_out] = np.interp(column[held_out], values, _scaled(means, overall))
     return inputs

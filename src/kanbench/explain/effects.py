@@ -102,7 +102,7 @@ def effect(inspection: Inspection, feature: str, given: pd.DataFrame | None = No
 def edge_curves(inspection: Inspection, feature: str) -> Curve:
     """What the feature adds to each node of the first layer, relative to its mean over the training rows."""
     is_behind = torch.tensor(inspection.input_features == feature)
-    if inspection.is_transformed:  # the `feature` is then one of the network's inputs
+    if feature not in inspection.features:  # the `feature` is then one of the network's inputs
         data = inspection.inputs[:, is_behind][:, 0].numpy()
         low, high = np.quantile(data, [0.005, 0.995])
         at = np.linspace(low, high, CURVE_POINTS).astype(data.dtype)

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kanbench.data.generated import UNUSED
 from kanbench.data.table import Column
 from kanbench.explain.strength import edge_strengths, sample_rows
 from kanbench.nn.edges import EdgeNetwork
@@ -45,7 +46,11 @@ class Inspection:
         self.network = first.float() if isinstance(first, EdgeNetwork) else None
         self.is_transformed = len(self.encoder.transforms) > 0  # so that an input may stand for several columns
         has_one_layer = self.network is not None and len(self.network.layers) == 1
-        self.additive = has_one_layer and not self.members and not self.is_transformed
+        # Inputs that are made of two columns, the commonest among the members first.
+        names = pd.Series([] if self.is_transformed else self.encoder.input_names(self.schema), dtype=object)
+        self.generated = names[~names.isin([*self.features, UNUSED])].value_counts()
+        self.mixes_columns = self.is_transformed or len(self.generated) > 0
+        self.additive = has_one_layer and not self.members and not self.mixes_columns
 
     def member(self, number: int) -> Predictor:
         """One member of a bag, alone."""

@@ -16,7 +16,7 @@ from kanbench.explain.interactions import Interaction, interactions
 from kanbench.nn import GatedKAN
 from kanbench.reporting.files import EXPLANATIONS, is_our_page
 from kanbench.reporting.page import embedded, render
-from kanbench.reporting.verdict import sentence
+from kanbench.reporting.verdict import listed, sentence
 from kanbench.results import RESULT_FILE
 from kanbench.scores import MEANINGS, SCORES
 from kanbench.training.saved import Run, load_run
@@ -49,6 +49,8 @@ def _findings(inspection: Inspection, pairs: list[Interaction]) -> list[str]:
     leaders = ", ".join(f"{name} ({share:.0%})" for name, share in table.importance.iloc[:3].items())
     relies = f"relies most on {leaders}" if table.importance.any() else "uses no column"
     found = [_quality(inspection), f"To predict {inspection.schema.target}, it {relies}."]
+    if len(inspection.generated):
+        found.append(f"It also uses combinations of columns, such as {listed(inspection.generated.index[:3])}.")
     if len(inspection.twins) < len(inspection.schema.columns):
         found.append(
             "Columns that say the same are judged together. Each one's curve shows only its part of the effect."

@@ -178,7 +178,7 @@ def snap(source: Run | Inspection) -> Snapped:
     if inspection.network is None or inspection.schema.outputs > 2:
         raise UserError("snap needs a KAN, on a regression or two classes. find_formula takes any model.")
     is_plain = all(isinstance(layer, EdgeLayer) for layer in inspection.kan.layers)
-    if inspection.members or inspection.is_transformed or not is_plain:
+    if inspection.members or inspection.mixes_columns or not is_plain:
         why = "it is a bag, or has parts besides edges. Train one plain KAN, or use find_formula"
         return Snapped({}, [], tangled=_too_tangled(why))
     variables = all_variables(inspection)

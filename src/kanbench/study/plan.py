@@ -179,7 +179,10 @@ class _Planner:
         own = [dotted_keys(keys)[0] for keys in self.sweep.models[model].space or ()]
         for keys, values in self.sweep.space_of(self.dataset, model).items():
             key = dotted_keys(keys)[0]
-            if _applies(key, self.bases[model]):
+            if key == trials.PORTFOLIO:
+                fixed = self.sweep.models[model].fixed_keys
+                space[key] = [{name: value for name, value in trial.items() if name not in fixed} for trial in values]
+            elif _applies(key, self.bases[model]):
                 space[keys] = values
             elif key in own or not any(_applies(key, base) for base in self.bases.values()):
                 raise UserError(f"the space's key {key!r} is not an option of {model}.")

@@ -7,6 +7,7 @@ from typing import Any
 from kanbench import UserError
 
 Space = dict[str, Any]
+PORTFOLIO = "portfolio"  # in a space: trials that come before any that are drawn
 SCRAMBLINGS = 64
 FEW_TRIALS = 11
 DIGITS = 3  # significant ones, so that settings can be read and quoted
@@ -14,6 +15,8 @@ DIGITS = 3  # significant ones, so that settings can be read and quoted
 
 def check_space(space: Space, where: str) -> None:
     for key, values in space.items():
+        if key == PORTFOLIO and not (isinstance(values, list) and all(isinstance(own, dict) for own in values)):
+            raise UserError(f"{where}: a portfolio is a list of trials, each a mapping of options to values.")
         if isinstance(values, list) and values:
             continue
         try:
@@ -58,8 +61,9 @@ def _points(dimensions: int, count: int, seed: int) -> Any:
 
 def draw(space: Space, trials: int, seed: int, defaults: dict[str, Any]) -> list[dict[str, Any]]:
     """Settings for each trial. The first changes nothing."""
-    settings: list[dict[str, Any]] = [{}]
-    for point in _points(len(space), trials - 1, seed):
+    settings: list[dict[str, Any]] = [{}, *space.get(PORTFOLIO, ())][:trials]
+    space = {key: values for key, values in space.items() if key != PORTFOLIO}
+    for point in _points(len(space), trials - len(settings), seed) if space else ():
         position = dict(zip(sorted(space), point.tolist()))
         settings.append({key: _value(values, position[key], defaults.get(key)) for key, values in space.items()})
     return settings

@@ -110,9 +110,11 @@ class KeepBest(Measurement):
         patience: Stop after this many epochs without a new best, of the members' mean loss in a bag.
         forgive_confidence: Judge a classifier after temperature scaling. It often goes on learning after it has
             become overconfident, and averaging a bag's members removes most of that overconfidence.
+        together: A bag's members all end at the epoch of their lowest mean loss, which is less noisy than their own.
     """
 
-    def __init__(self, patience: int | None = None, forgive_confidence: bool = False) -> None:
+    def __init__(self, patience: int | None = None, forgive_confidence: bool = False, together: bool = False) -> None:
+        self.together = together
         self.patience = patience
         self.forgive_confidence = forgive_confidence
         self.loss = math.inf  # the lowest mean over the members
@@ -143,6 +145,8 @@ class KeepBest(Measurement):
         if not self._fits(self._validated):
             self.loss, self.member_losses = math.inf, torch.tensor(math.inf)
         losses = torch.tensor([self._loss(*rows) for rows in pl_module.held_out])
+        if self.together:
+            losses = losses.mean().expand(len(losses))
         self._keep(losses < self.member_losses, pl_module.network, trainer.current_epoch)
         self.member_losses = torch.minimum(losses, self.member_losses)
         if losses.mean() < self.loss:

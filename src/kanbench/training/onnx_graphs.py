@@ -21,7 +21,7 @@ class TreeEnsemble(nn.Module):
         self.number = number
 
     def sums(self, x: Tensor, terms: int) -> Tensor:
-        attributes = {"n_targets": terms, "number": self.number}
+        attributes: dict[str, Any] = {"n_targets": terms, "number": self.number}
         shape = x.shape[0], terms
         return torch.onnx.ops.symbolic(
             "ai.onnx.ml::TreeEnsemble", [x], attributes, dtype=x.dtype, shape=shape, version=5

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kanbench.data.encoder import Block, Columns, Encoder, Target, apply_in_turn, fit_in_turn, unchanged_at_end
+from kanbench.data.table import Schema
 from kanbench.nn.widths import Widths
 from kanbench.training.bags.networks import bag_of
 
@@ -31,7 +33,7 @@ class PerMember(Block):
     def __init__(self, copies: Sequence[Block]) -> None:
         super().__init__()
         self.copies: Any = nn.ModuleList(copies)
-        self.reads = copies[0].reads
+        self.reads, self.is_linear = copies[0].reads, copies[0].is_linear
 
     @property
     def columns(self) -> Tensor:  # type: ignore[override]
@@ -41,11 +43,14 @@ class PerMember(Block):
         for block, rows in zip(self.copies, target.members):
             block.fit(x.take(rows), target.take(rows))
         for block in self.copies:
-            if hasattr(block, "pad"):  # members that choose their columns must still have as many inputs
-                block.pad(self.columns.unique().tolist())
+            if hasattr(block, "pad_like"):  # members that choose their columns must still have as many inputs
+                block.pad_like(self.copies)
 
     def forward(self, x: Columns) -> Tensor:
         return torch.cat([block(x) for block in self.copies], 1)
+
+    def names(self, schema: Schema) -> list[str]:
+        return [name for block in self.copies for name in block.names(schema)]
 
     def cross_fit(self, x: Columns, target: BagTarget) -> Tensor:  # type: ignore[override]
         parts = [block(x) for block in self.copies]
@@ -72,6 +77,8 @@ class BagEncoder(Encoder):
             part.view(self.size, -1) if isinstance(block, PerMember) else part.expand(self.size, -1)
             for block, part in zip(blocks, each)
         ]
+        linear_tail = takewhile(lambda pair: pair[0].is_linear, zip(reversed(blocks), reversed(parts)))
+        self.linear_inputs = sum(part.shape[1] for _, part in linear_tail)  # of one member
         self.block_inputs = nn.Buffer(torch.cat(parts, 1))  # [members, inputs] among those of `apply_blocks`
 
     @property
