@@ -49,11 +49,11 @@ def test_fitting_leaves_no_trace(frame, tmp_path, monkeypatch, capfd, seed):
 
 def test_the_recipe_is_the_configs(frame, tmp_path, monkeypatch):
     rows = frame[["age", "plan"]]
-    edited = estimators.RECIPE.read_text().replace("scaling: both", "scaling: standard")
+    edited = estimators.RECIPE.read_text().replace("scaling: bounded", "scaling: standard")
     (tmp_path / "recipe.yaml").write_text(edited.replace("products: 0.5", "products: 0.25"))
     monkeypatch.setattr(estimators, "RECIPE", tmp_path / "recipe.yaml")
     predictor = KANRegressor(epochs=1).fit(rows, frame.spend).predictor_
-    assert predictor.network.member(0).layers[1].sizes == [16, 16, 32]
+    assert predictor.network.member(0).layers[1].sizes == [12, 12, 24]
     assert type(predictor.encoder.blocks[0]).__name__ == "Standardize"
 
 

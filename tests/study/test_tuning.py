@@ -222,3 +222,10 @@ def test_workers_that_each_ask_for_one_gpu_take_different_ones(monkeypatch):
         taken += worker.own_gpu({"accelerator": "gpu", "devices": 1})["devices"]
     assert numbers == {0, 1, 2} and taken == [0, 1, 0]
     assert worker.own_gpu({"accelerator": "gpu", "devices": [1]}) == {}
+
+
+def test_a_portfolios_trials_come_after_the_default_and_before_any_draw():
+    portfolio = [{"model.hidden": [3]}, {"data.scaling": "quantile"}]
+    settings = draw({"portfolio": portfolio, "width": [7]}, 5, 0, {})
+    assert settings == [{}, *portfolio, {"width": 7}, {"width": 7}]
+    assert draw({"portfolio": portfolio}, 2, 0, {}) == [{}, portfolio[0]]

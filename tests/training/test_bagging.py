@@ -206,6 +206,13 @@ def test_each_member_keeps_its_own_best_epoch(stacks):
         assert found.item() == pytest.approx(least.item(), rel=1e-4)
 
 
+def test_members_can_end_together_at_the_best_epoch_of_their_mean():
+    data = TableModule(members=4, min_batches=8, **ENCODED).with_table(table_of(shops(200)))
+    module, watcher, best = TabularModule(GatedKAN, [16], lr_scheduler=None), Watcher(), KeepBest(together=True)
+    fit_in_memory(module, data, 0, max_epochs=25, callbacks=[best, watcher])
+    assert best.results()["best_epochs"] == [torch.tensor(watcher.epochs).mean(1).argmin()] * 4
+
+
 def test_a_member_gets_the_gradient_that_it_would_get_alone():
     data = TableModule(members=2, folds=2, batch_size=1000).with_table(table_of(shops(200)))
     module = TabularModule(optimizer=lambda weights: torch.optim.SGD(weights, 1.0)).build_for(data.preprocessing())

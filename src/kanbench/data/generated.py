@@ -73,7 +73,7 @@ class Generated(Block):
 
 def _ratio(a: Any, b: Any) -> Any:
     """Rises with a / |b|, but is bounded, and is defined where b is zero."""
-    return a / (abs(a) + abs(b) + 1e-30)
+    return a / (abs(a) + abs(b)).clip(min=1e-30)
 
 
 class Arithmetic(Generated):

@@ -71,11 +71,18 @@ class BagBatches(Batches):
         device = self.tensors[0].device
         inputs = None if self.inputs is None else self.inputs.to(device)
         for rows in self._order().to(device).tensor_split(len(self), dim=1) if len(self) else ():
-            x, *others = (tensor.index_select(0, rows.flatten()) for tensor in self.tensors)
-            x = x.view(*rows.shape, -1)
-            if inputs is not None:
-                x = x.gather(2, inputs.unsqueeze(1).expand(-1, rows.shape[1], -1))
-            yield x, *others
+            others = (tensor.index_select(0, rows.flatten()) for tensor in self.tensors[1:])
+            yield _inputs_of(self.tensors[0], rows, inputs), *others
+
+
+def _inputs_of(table: Tensor, rows: Tensor, inputs: Tensor | None) -> Tensor:
+    """`[members, rows, inputs]`."""
+    if inputs is None:
+        return table.index_select(0, rows.flatten()).view(*rows.shape, -1)
+    batch = table.new_empty(*rows.shape, inputs.shape[1])
+    for own, own_rows, own_inputs in zip(batch, rows, inputs):  # all at once would not fit in the cache
+        torch.index_select(table.index_select(0, own_rows), 1, own_inputs, out=own)
+    return batch
 
 
 def _cycled(rows: Tensor, length: int) -> Tensor:
