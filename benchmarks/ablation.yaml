@@ -13,7 +13,7 @@ adamw: [*bagged, {model.optimizer: {class_path: kanbench.training.optim.AdamW, i
 no_gates: [*bagged, {model.backbone.gate: null}]
 no_products: [*bagged, {model.backbone.products: 0}]
 no_log_link: [*bagged, {model.backbone.log_link: false}]
-one_hidden_layer: [*bagged, {model.hidden: [64]}]
+one_hidden_layer: [*bagged, {model.hidden: [64], model.backbone.grid_size: 5}]
 quantiles_only: [*bagged, {data.scaling: quantile}]
 no_target_encoding: [*bagged, {data.target_encoding: false, data.category_counts: false, data.target_means: none}]
 no_moving_average:

@@ -1,4 +1,4 @@
-"""Scores recipes on the development tables, beside the cached scores of eight bagged CatBoosts.
+"""Scores recipes on the development tables, beside the first of them and the cached scores of eight bagged CatBoosts.
 
 Each argument is the name of a row of ablation.yaml, or else a config file to lay over the default recipe.
 """
@@ -39,17 +39,22 @@ def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
 
 
 def summary(scores: pd.DataFrame) -> pd.DataFrame:
-    both = scores.merge(pd.read_csv(CACHE), on=["table", "split_seed"], suffixes=("", "_catboost"))
-    logs = np.log(both.test_error / both.error)
-    both = both.assign(log=logs, held=held(logs), win=logs < 0)
-    own = both.groupby("recipe", sort=False)
+    """Beside the first recipe and, on the tables for which it is cached, beside CatBoost."""
+    keys = ["table", "split_seed"]
+    both = scores.merge(scores[scores.recipe == scores.recipe.iloc[0]], on=keys, suffixes=("", "_first"))
+    both = both.merge(pd.read_csv(CACHE)[[*keys, "error"]], how="left", on=keys)
+    logs = np.log(both.test_error / both.test_error_first)
+    both = both.assign(log=logs, held=held(logs), win=logs < 0, log_catboost=np.log(both.test_error / both.error))
+    own = both.assign(cpu=both.cpu_seconds / both.cpu_seconds_first).groupby("recipe", sort=False)
     columns = {
-        "Error over CatBoost's": np.exp(own.log.mean()),
+        "Error over the first's": np.exp(own.log.mean()),
         "Held within 20%": np.exp(own.held.mean()),
         "Median": np.exp(own.log.median()),
         "Wins": own.win.sum(),
         "Of": own.size(),
-        "CPU time over CatBoost's": own.cpu_seconds.sum() / own.cpu_seconds_catboost.sum(),
+        "CPU time, median table": own.cpu.median(),
+        "Error over CatBoost's": np.exp(own.log_catboost.mean()),
+        "Cached": own.log_catboost.count(),
     }
     return pd.DataFrame(columns).round(3)
 

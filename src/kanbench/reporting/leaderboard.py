@@ -75,6 +75,12 @@ def elo(wins: np.ndarray, anchor: int, prior_ties: float = PRIOR_TIES) -> np.nda
     return ANCHOR + 400 / np.log(10) * (strength - strength[anchor])
 
 
+def resampled_elo(wins: np.ndarray, draws: np.ndarray, anchor: int, prior_ties: float = PRIOR_TIES) -> np.ndarray:
+    """`[draws, methods]`. As in TabArena, each keeps the mean rating: pinning the anchor would add its noise to all."""
+    ratings = np.array([elo(wins[draw].sum(0), anchor, prior_ties) for draw in draws])
+    return ratings - ratings.mean(1, keepdims=True) + elo(wins.sum(0), anchor, prior_ties).mean()
+
+
 def headline_method(study: Study) -> str:
     is_tuned = study.runs.trial[study.runs.model == study.reference].notna().any()
     return method_name(str(study.reference), "tuned" if is_tuned else "")
@@ -90,7 +96,7 @@ def leaderboard(study: Study) -> pd.DataFrame:
     wins = wins_of(errors)
     anchor = errors.columns.get_loc(headline_method(study))
     draws = np.random.default_rng(0).integers(len(wins), size=(RESAMPLES, len(wins)))
-    low, high = np.quantile([elo(wins[draw].sum(0), anchor) for draw in draws], [0.025, 0.975], axis=0)
+    low, high = np.quantile(resampled_elo(wins, draws, anchor), [0.025, 0.975], axis=0)
     costs = rows.pivot(index=["dataset", *SPLIT], columns="method", values="cpu_seconds").loc[errors.index]
     table = pd.DataFrame(
         {

@@ -9,6 +9,7 @@ from kanbench.reporting.study import Study
 
 PRIOR_TIES = 0.001  # with so many methods, the leaderboard's own prior would pull all the ratings together
 RESAMPLES = 100
+FEWEST_TO_RESAMPLE = 10  # data sets. With fewer, some method wins or loses every game in most resamples
 METRIC_NAMES = {"roc_auc": "auroc"}  # where the file's differ from ours
 NEAR = 0.05
 
@@ -43,13 +44,13 @@ def standing(study: Study) -> pd.DataFrame:
     wins = leaderboard.wins_of(theirs)
     # All the data sets, and then resamples of them.
     draws = [np.arange(len(theirs)), *np.random.default_rng(0).integers(len(theirs), size=(RESAMPLES, len(theirs)))]
-    ratings = [leaderboard.elo(wins[draw].sum(0), anchor, PRIOR_TIES) for draw in draws]
+    ratings = leaderboard.resampled_elo(wins, np.array(draws), anchor, PRIOR_TIES)
     published = ratings[0]
     rows = [{"method": method, "ours": False, "elo": elo} for method, elo in zip(theirs, published)]
     for method, errors in ours.dropna(axis=1).items():
         won = (theirs.gt(errors, axis=0) + theirs.eq(errors, axis=0) / 2).mean(axis=1).to_numpy()
         elo, *resampled = (_rating(won[draw].mean(), others) for draw, others in zip(draws, ratings))
-        low, high = np.quantile(resampled, [0.025, 0.975])
+        low, high = np.quantile(resampled, [0.025, 0.975]) if len(theirs) >= FEWEST_TO_RESAMPLE else (np.nan, np.nan)
         rows.append({"method": method, "ours": True, "elo": elo, "elo_low": low, "elo_high": high})
     table = pd.DataFrame(rows).sort_values("elo", ascending=False, kind="stable", ignore_index=True)
     return table.assign(place=[1 + (published > elo).sum() for elo in table.elo], datasets=len(theirs))
@@ -86,7 +87,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         "Source": np.where(table.ours, "this study", "published"),
         "Elo": table.elo.map("{:,.0f}".format),
         "95% interval": [
-            f"{row.elo_low:,.0f} to {row.elo_high:,.0f}" if row.ours else "" for row in table.itertuples()
+            f"{row.elo_low:,.0f} to {row.elo_high:,.0f}" if row.elo_low < np.inf else "" for row in table.itertuples()
         ],
     }
     return pd.DataFrame(columns)
