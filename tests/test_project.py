@@ -93,7 +93,7 @@ def test_a_wheel_carries_its_configs_and_data(tmp_path):
 
 
 def test_private_names_of_other_libraries_are_in_one_place():
-    documented = {"_asdict", "_fields", "_exit"}  # public in the standard library, despite their look
+    documented = {"_asdict", "_replace", "_fields", "_exit"}  # public in the standard library, despite their look
     found = []
     for path in set(ROOT.glob("src/kanbench/**/*.py")) - {ROOT / "src/kanbench/fixes.py"}:
         for node in ast.walk(ast.parse(path.read_bytes())):

@@ -238,7 +238,10 @@ def test_null_clears_the_callbacks_and_the_same_class_replaces(train):
         return [(c["class_path"].split(".")[-1], c.get("init_args")) for c in run.run.config["trainer"]["callbacks"]]
 
     patient = callback("kanbench.training.callbacks.KeepBest", patience=2)
-    assert names(train(RECIPE, patient)) == [("Spy", {}), ("KeepBest", {"patience": 2, "forgive_confidence": False})]
+    assert names(train(RECIPE, patient)) == [
+        ("Spy", {}),
+        ("KeepBest", {"patience": 2, "forgive_confidence": False, "together": False}),
+    ]
     assert names(train(RECIPE, {"trainer.callbacks": None}, callback("spy.Spy"))) == [("Spy", {})]
 
 

@@ -136,8 +136,6 @@ class TableModule(LightningDataModule):
         return self.load()
 
     def table_of(self, frame: pd.DataFrame, target: str, task: Task, test_folds: np.ndarray | None = None) -> Table:
-        from kanbench.data.files import infer, targets
-
         if isinstance(target, (list, tuple)):
             raise UserError(f"{self.dataset} has several targets, {list(target)}, and a model can predict only one.")
         for name in (target, self.group_by, self.order_by, self.weight_by, *(self.drop or ())):
@@ -149,13 +147,18 @@ class TableModule(LightningDataModule):
         if self.is_typed or self.legacy_split:
             table = Table.build(features, frame[target], task)
         else:
-            table = infer.read_frame(features, frame[target], task)
-            targets.put_positive_last(table, None)
+            from kanbench.data.files.infer import read_frame
+            from kanbench.data.files.targets import put_positive_last
+
+            table = read_frame(features, frame[target], task)
+            put_positive_last(table, None)
         if self.group_by:
             table.groups = pd.factorize(frame[self.group_by])[0]
         if self.order_by:
+            from kanbench.data.files.infer import as_times
+
             times = frame[self.order_by]
-            table.times = pd.factorize(times if self.legacy_split else infer.as_times(times), sort=True)[0]
+            table.times = pd.factorize(times if self.legacy_split else as_times(times), sort=True)[0]
         if self.weight_by:
             table.weights = pd.to_numeric(frame[self.weight_by], errors="coerce").to_numpy(float)
         if test_folds is not None:

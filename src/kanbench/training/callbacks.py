@@ -15,6 +15,7 @@ from kanbench.training import flops
 from kanbench.training.checkpoints import network_part
 from kanbench.training.losses import training_loss
 
+FEWEST_TO_SCALE = 20  # validation rows. On fewer, some temperature would excuse any confidence
 INVERSE_TEMPERATURES = (1.0, 0.85, 0.72, 0.6, 0.5, 0.4)
 PAPI_ROWS = 512
 
@@ -129,7 +130,8 @@ class KeepBest(Measurement):
         return _shapes(state) == _shapes(self.weights)
 
     def _loss(self, outputs: Tensor, target: Tensor, weights: Tensor | None = None) -> float:
-        factors = INVERSE_TEMPERATURES if self.forgive_confidence and outputs.shape[1] > 1 else [1.0]
+        is_scaled = self.forgive_confidence and outputs.shape[1] > 1 and len(outputs) >= FEWEST_TO_SCALE
+        factors = INVERSE_TEMPERATURES if is_scaled else [1.0]
         return min(float(training_loss(None, outputs * factor, target, weights)) for factor in factors)
 
     def on_validation_batch_start(
