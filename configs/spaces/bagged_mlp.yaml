@@ -1,11 +1,4 @@
-# Around recipes/bagged_mlp.yaml. The portfolio mirrors the KAN's, and the ranges span as many decades.
-portfolio:
-  - {model.hidden: [256]}
-  - {model.backbone.log_link: false}
-  - {model.optimizer.weight_decay: 0.28}
-  - {data.generated_inputs: false, data.scaling: both, data.target_means: cross_fitted}
-  - {model.optimizer.lr: 0.012, model.optimizer.weight_decay: 0.18, trainer.max_epochs: 40}
-  - {model.optimizer.momentum: 0.8, model.optimizer.betas: [0.9, 0.95]}
+# Around recipes/bagged_mlp.yaml. The ranges of rate, decay and gate span as many decades as the KAN's.
 model.hidden: [[64], [192], [64, 64], [128, 64], [96, 64, 32]]
 model.optimizer.lr: {log: [0.012, 0.06]}
 model.optimizer.weight_decay: {log: [0.02, 0.24]}

@@ -3,7 +3,7 @@
 # It needs the rivals extra, and the tables as a folder named tabarena in the data folder: see docs/datasets.md.
 # With the openml extra, `--datasets tabarena_32` downloads the same tables and their official splits instead.
 title: The KAN on TabArena
-trials: 12
+trials: 12  # the networks' portfolios end after seven
 published: groups/tabarena_published.csv
 published_anchor: RF (default)
 published_counterparts:
@@ -20,7 +20,7 @@ datasets:
   rebuilt: {folder: tabarena}
   tabarena_32: {optional: true}
 models:
-  kan: {configs: [recipes/bagged.yaml], space: spaces/bagged_kan.yaml}
-  mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/bagged_mlp.yaml}
+  kan: {configs: [recipes/bagged.yaml], space: spaces/portfolio_kan.yaml}
+  mlp: {configs: [recipes/bagged.yaml, recipes/bagged_mlp.yaml], space: spaces/portfolio_mlp.yaml}
   lightgbm: {set: {data.members: 8}, space: spaces/bagged_lightgbm.yaml}
   catboost: {set: {data.members: 8}, space: {}, skip: [MIC]}
