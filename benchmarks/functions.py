@@ -120,6 +120,7 @@ def scaling(scratch: Path) -> None:
             axes.set_xticks([], minor=True)
             axes.set_xlabel(label)
         left.set_ylabel("Test RMSE")
+        left.yaxis.set_major_formatter("{x:.0e}")  # the default needs mathtext, which the style turns off
         figure.savefig(FIGURE, dpi=110)
     errors = [[name, size, f"{error:.0e}"] for name, own in (("KAN", kan), ("MLP", mlp)) for size, error in own.items()]
     table(f"Median test RMSE on {text}", ["Model", "Grid or width", "RMSE"], errors)
