@@ -80,7 +80,7 @@ class Arithmetic(Generated):
     """Differences and ratios of numbers. A source's third entry is 1 for a ratio."""
 
     def choose(self, x: Columns, target: Target) -> None:
-        from kanbench.data.screening import Screen, binned
+        from kanbench.data.screening import CANDIDATE_BINS, Screen, binned
 
         chosen, count = [], min(x.numbers.shape[1], MOST_NUMBERS)
         if count > 1 and len(target.values) >= FEWEST_ROWS:
@@ -90,7 +90,7 @@ class Arithmetic(Generated):
 
             def bins_of(source: tuple[int, ...]) -> np.ndarray:
                 a, b = numbers[source[0]], numbers[source[1]]
-                return binned(_ratio(a, b) if source[2] else a - b)
+                return binned(_ratio(a, b) if source[2] else a - b, CANDIDATE_BINS)
 
             pairs = combinations(sorted(graded[:count]), 2)
             chosen = screen.choose([(*pair, is_ratio) for pair in pairs for is_ratio in (0, 1)], bins_of)

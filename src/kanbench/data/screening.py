@@ -28,7 +28,7 @@ LEAST_GAIN = 0.005  # as a share of the error
 
 
 @kernel
-def _binned(values: np.ndarray, count: int) -> np.ndarray:
+def binned(values: np.ndarray, count: int) -> np.ndarray:
     """Quantile bins. A value that is common enough to be an edge gets a bin of its own."""
     sample = np.sort(values[:: len(values) // SAMPLE + 1])
     bins = np.zeros(len(values), np.int64)
@@ -38,10 +38,6 @@ def _binned(values: np.ndarray, count: int) -> np.ndarray:
         for row in range(len(values)):
             bins[row] += (values[row] > low) + (is_common and values[row] >= low)
     return bins
-
-
-def binned(values: np.ndarray, count: int = CANDIDATE_BINS) -> np.ndarray:
-    return _binned(values, count)
 
 
 @kernel

@@ -26,7 +26,6 @@ class TargetMeans(PiecewiseLinear):
     """
 
     uses_target = True
-    binned = False
 
     def __init__(self, binned: bool = False) -> None:
         super().__init__()
