@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reading import read_features
 
 from kanbench import UserError
 from kanbench.data import limits
-from kanbench.data.files.infer import read_features, read_table
+from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Schema
 

@@ -9,12 +9,13 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reading import read_features
 
 from kanbench import UserError
 from kanbench.data import limits
 from kanbench.data.files.cells import Cells, read_cells
 from kanbench.data.files.columns import ColumnReader
-from kanbench.data.files.infer import read_features, read_table
+from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Schema
 from kanbench.data.user import File

@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reading import read_features
 from sklearn.linear_model import LinearRegression
 
 from kanbench import UserError
 from kanbench.data.base import TableModule
-from kanbench.data.files.infer import read_features, read_table
+from kanbench.data.files.infer import read_table
 from kanbench.data.files.options import ReadOptions
 from kanbench.data.table import Schema
 from kanbench.data.user import File

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from reading import read_features
 
-from kanbench.data.files.infer import read_features
 from kanbench.data.files.options import ReadOptions
 from kanbench.training import predict
 from kanbench.training.saved import load_run

@@ -7,14 +7,12 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import chardet
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,15 +41,14 @@ class Cells:
     frame: pd.DataFrame  # indexed by data row, from 1
     notes: list[str]
     point_is_decimal: bool  # whether this kind of file reads 2.500 as two and a half
-    categories: set[str] = field(default_factory=set)  # columns that their own type makes categories
+    categories: Collection[str] = ()  # columns that their own type makes categories
 
 
 def cells_of(frame: pd.DataFrame) -> Cells:
     """Of a DataFrame."""
-    frame = frame.reset_index(drop=True).rename(columns=str)
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1)).rename(columns=str)
     cells = pd.DataFrame({name: frame_cells(values) for name, values in frame.items()})
-    categories = {str(name) for name, kind in frame.dtypes.items() if kind == "category"}
-    return Cells(cells.set_axis(cells.index + 1), [], True, categories)
+    return Cells(cells, [], True, set(frame.select_dtypes("category")))
 
 
 def _numbered_rows(text: str, separator: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
@@ -198,44 +195,26 @@ def _read_bytes(path: Path) -> bytes:
     return gzip.decompress(raw) if raw.startswith(GZIP) else raw
 
 
-def _trim(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text comes back in the type that pandas keeps it in."""
-    if cells.type != pa.string():
-        return cells
-    # Every kind of space has a byte that is at most 32, as a signed number. Most columns have none.
-    has_spaces = any(np.frombuffer(chunk.buffers()[2] or b"", np.int8).min(initial=33) <= 32 for chunk in cells.chunks)
-    return (pc.utf8_trim_whitespace(cells) if has_spaces else cells).cast(pa.large_string())
-
-
 def read_cells(path: Path, options: ReadOptions, expected: Collection[str], keep_blank: bool = False) -> Cells:
     """`expected` holds column names that help to find the header. Rows of blank cells go, unless `keep_blank`."""
     try:
         raw = _read_bytes(path)
         if raw.startswith(PARQUET):
-            table, categories = read_parquet(raw)
-            notes, point = list[str](), True
-        elif raw.startswith(ZIP):
-            table, notes, point = _read_workbook(raw, options, expected)
-        else:
-            table, notes, point = _read_text(raw, options, expected)
+            frame, categories = read_parquet(raw)
+            if frame.empty:
+                raise UserError("it has a header but no rows.")
+            return Cells(frame.set_axis(frame.index + 1), [], True, categories)  # which has no titles or totals
+        table, notes, point = (_read_workbook if raw.startswith(ZIP) else _read_text)(raw, options, expected)
     except (UnicodeError, LookupError) as error:
         raise UserError(f"cannot read {path}: {error}. Name its encoding with --encoding.") from error
     except (OSError, ValueError, EOFError, zlib.error, csv.Error, zipfile.BadZipFile, CalamineError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        frame = pa.table(list(pool.map(_trim, table.columns)), names=table.column_names).to_pandas()
+    frame = pa.table(list(map(pc.utf8_trim_whitespace, table.columns)), names=table.column_names).to_pandas()
     frame.index += 1
-    blank = frame.index
-    for name in frame:
-        cells = frame[name].loc[blank] if len(blank) < len(frame) else frame[name]
-        blank = blank[cells.isna() if cells.dtype == float else cells == ""]
-        if blank.empty:
-            break
-    if len(blank) == len(frame):
+    maybe_blank = frame[frame.iloc[:, 0] == ""]
+    filled = frame.drop(maybe_blank.index[(maybe_blank == "").all(axis=1)]) if len(maybe_blank) else frame
+    if filled.empty:
         raise UserError(f"{path} has a header but no rows.")
-    if raw.startswith(PARQUET):  # a typed file has no decorative rows: there, an empty row is a row
-        return Cells(frame, notes, point, categories)
-    filled = frame if blank.empty else frame.drop(blank)
     frame = frame if keep_blank else filled
     if ends_in_totals(filled):
         frame = frame.loc[: filled.index[-2]]

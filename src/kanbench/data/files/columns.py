@@ -76,7 +76,8 @@ class ColumnReader:
         """The quick way, for a column that needs no cleaning."""
         if self.missing or self.options.decimal == "," or (numbers := values.plain_numbers(cells)) is None:
             return None
-        is_clear = values.shows_decimal_point(cells) or not values.anywhere(cells, r"\.")
+        # Only a point before exactly three digits could set off thousands.
+        is_clear = values.anywhere(cells.iloc[:20], r"^-?0\.|\.(\d\d?|\d{4,})$") or not values.anywhere(cells, r"\.")
         return numbers if is_clear or self._decimal(cells, trained) == "." else None
 
     def _quantities(self, text: pd.Series, column: Column, trained: Column | None) -> pd.Series:

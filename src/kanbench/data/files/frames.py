@@ -24,24 +24,15 @@ def _unpacked_bytes(column: pa.ChunkedArray) -> int:
     return sum(pc.sum(own).as_py() or 0 for own in lengths)
 
 
-def _cells(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return column.cast(pa.float64())
-    if pa.types.is_nested(kind):
+def _cells(name: str, column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_nested(column.type):
         raise UserError(f"the column {name!r} holds lists or records, not plain values.")
-    if pa.types.is_boolean(kind):
-        return pc.if_else(column, "True", "False").fill_null("")
-    if pa.types.is_duration(kind):
-        return pc.binary_join_element_wise(column.cast(pa.string()), kind.unit, " ").fill_null("")
-    if getattr(kind, "extension_name", "") == "pandas.period":
-        return pa.chunked_array([frame_cells(column.to_pandas()).tolist()], pa.string())
-    if isinstance(kind, pa.UuidType) or pa.types.is_fixed_size_binary(kind):
-        return pa.chunked_array([["" if cell is None else str(cell) for cell in column.to_pylist()]], pa.string())
-    return column.cast(pa.string()).fill_null("")
+    if pa.types.is_integer(column.type) or pa.types.is_duration(column.type):  # a long identifier keeps its digits
+        return (column.cast(pa.string()).to_pandas() + f" {getattr(column.type, 'unit', '')}".rstrip()).fillna("")
+    return frame_cells(column.to_pandas())
 
 
-def read_parquet(raw: bytes) -> tuple[pa.Table, set[str]]:
+def read_parquet(raw: bytes) -> tuple[pd.DataFrame, set[str]]:
     """Floats and text, and the names of the columns that were saved as categories."""
     pa.array(pd.PeriodIndex([], freq="D"))  # which makes pandas register its types with Arrow
     file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
@@ -57,7 +48,7 @@ def read_parquet(raw: bytes) -> tuple[pa.Table, set[str]]:
     names = {name: " ".join(name.split()) for name in schema.names if not name.startswith("__index_level_")}
     described = (schema.pandas_metadata or {}).get("columns", [])
     categories = {names.get(part["field_name"], "") for part in described if part["pandas_type"] == "categorical"}
-    return pa.table({tidy: _cells(tidy, table[name]) for name, tidy in names.items()}), categories
+    return pd.DataFrame({tidy: _cells(tidy, table[name]) for name, tidy in names.items()}), categories
 
 
 def frame_cells(values: pd.Series) -> pd.Series:

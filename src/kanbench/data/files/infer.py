@@ -34,19 +34,15 @@ def read_column(reader: ColumnReader, name: str, target: roles.Target, kind: str
     if is_guess and roles.has_sparse_levels(cells, target):
         numbers = values.embedded_numbers(cells, column.decimal)
         is_serial = numbers.is_monotonic_increasing and not cells.iloc[0][:1].isdigit()  # such as C0001, C0002
-        if (
-            numbers.count() > (cells != BLANK).sum() / 2
-            and not is_serial
-            and roles.is_informative(name, numbers, target)
-        ):
+        has_numbers = numbers.count() > (cells != BLANK).sum() / 2
+        if has_numbers and not is_serial and roles.is_informative(name, numbers, target):
             return replace(column, kind="number", notation="embedded"), numbers
     return column, cells
 
 
 def features_of(columns: Iterable[Parsed]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {name: part for parsed in columns for name, part in values.features(*parsed).items()}, copy=False
-    )
+    features = {name: part for parsed in columns for name, part in values.features(*parsed).items()}
+    return pd.DataFrame(features, copy=False)
 
 
 def read_frame(frame: pd.DataFrame, target: pd.Series, task: Task) -> Table:
@@ -87,18 +83,6 @@ def as_times(column: pd.Series) -> pd.Series:
     if is_ordered and column.notna().all():
         return column
     return _times(ColumnReader(cells_of(column.astype(object).to_frame("order_by")), ReadOptions()), "order_by")
-
-
-def _leave_out_useless(reader: ColumnReader, parsed: dict[str, Parsed], target: roles.Target) -> dict[str, str]:
-    """Why each such column is left out. One that is often blank becomes a flag instead."""
-    reasons = {}
-    for name, (column, cells) in parsed.items():
-        if reason := roles.uselessness(column, cells, target):
-            if FLAGGED_SHARE <= 1 - len(reader.present(name)) / len(cells) < 1:
-                parsed[name] = reader.flags(name)
-            else:
-                reasons[name] = reason
-    return reasons
 
 
 def read_table(
@@ -155,9 +139,12 @@ def read_table(
                 f"scores are for new values of it. To use it as a feature instead, add --categorical {group_by!r}."
             )
         # A column whose kind the user chose is always kept.
-        guessed = {name: own for name, own in parsed.items() if name not in kinds and name not in left_out}
-        left_out |= _leave_out_useless(reader, guessed, evidence)
-        parsed |= guessed
+        for name in [name for name in parsed if name not in kinds and name not in left_out]:
+            if reason := roles.uselessness(*parsed[name], evidence):
+                if FLAGGED_SHARE <= 1 - len(reader.present(name)) / len(labels) < 1:
+                    parsed[name] = reader.flags(name)
+                else:
+                    left_out[name] = reason
     kept = {name: own for name, own in parsed.items() if name not in left_out}
     readings = {name: f"left out, {left_out[name]}" if name in left_out else _describe(*kept[name]) for name in names}
     if not kept:
@@ -196,9 +183,3 @@ def trained_features(cells: Cells, schema: Schema, options: ReadOptions) -> pd.D
         features = features_of(pool.map(read, schema.columns))
     cells.notes += reader.stray_notes(list(cells.frame))
     return features
-
-
-def read_features(path: Path, schema: Schema, options: ReadOptions) -> tuple[pd.DataFrame, list[str]]:
-    """A file's `trained_features`, and notes on it."""
-    cells = read_cells(path, options, [column.name for column in schema.columns], keep_blank=True)
-    return trained_features(cells, schema, options), cells.notes

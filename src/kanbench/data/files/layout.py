@@ -129,11 +129,10 @@ def find_layout(rows: list[list[str]], options: ReadOptions, expected: Collectio
     start += skipped
     titles = sum(bool(used_width(row)) for row in rows[:start])
     notes = [f"Skipped {titles} row(s) above the table."] if titles else []
+    width = max(map(used_width, rows[start:]))
     if not (header if options.header is None else options.header):
-        width = max(map(used_width, rows[start:]))
         notes.append(f"There is no header, so the columns are named 1 to {width}.")
         return Layout([str(number + 1) for number in range(width)], start, notes)
-    width = max(map(used_width, rows[start:]))
     table = [[" ".join(cell.split()) for cell in row[:width]] + [""] * (width - len(row)) for row in rows[start:]]
     width = min(width, len(rows[start]))
     headers = 1

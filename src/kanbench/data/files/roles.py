@@ -89,10 +89,9 @@ class Target:
         parts = [scores.groupby(pd.factorize(cells)[0][self.rows]) for cells in (merged, spellings)]
         coarse, fine = (np.square(scores - part.transform("mean")).sum(axis=None) for part in parts)
         added, left = parts[1].ngroups - parts[0].ngroups, len(scores) - parts[1].ngroups
-        return (
-            min(added, left) > 0
-            and special.fdtrc(added, left, (coarse - fine) / added / (fine / left + 1e-12)) < HINT / 10
-        )
+        if min(added, left) <= 0:
+            return False
+        return special.fdtrc(added, left, (coarse - fine) / added / (fine / left + 1e-12)) < HINT / 10
 
 
 def _is_whole(cells: pd.Series) -> bool:
@@ -130,10 +129,7 @@ def has_sparse_levels(categories: pd.Series, target: Target) -> bool:
 
 def is_informative(name: str, numbers: pd.Series, target: Target) -> bool:
     """Of numbers that may be only serial ones. Those that count the rows of a sorted file would leak its target."""
-    counts_rows = np.array_equal(numbers - numbers.iloc[0], numbers.index - numbers.index[0]) and numbers.iloc[0] in (
-        0,
-        1,
-    )
+    counts_rows = any(np.array_equal(numbers, numbers.index - numbers.index[0] + first) for first in (0, 1))
     if (counts_rows and target.is_sorted) or (_KEY_NAME.search(name) and numbers.is_monotonic_increasing):
         return False
     return target.depends_on(numbers)

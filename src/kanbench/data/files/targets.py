@@ -33,28 +33,20 @@ def _distinct_spellings(cells: pd.Series) -> list[str]:
 
 def _classes(reader: ColumnReader, name: str, as_written: bool, known: Sequence[str], notes: list[str]) -> pd.Series:
     cells = reader.frame[name]
-    labels = reader.categories(
-        name, known or (cells.astype("str").unique() if as_written else _distinct_spellings(cells))
-    )[1]
-    if merged := sorted(
-        {text for text in cells.astype("str").unique() if text.lower() != text.upper()}
-        - {*labels.cat.categories, *reader.missing, "nan"}
-    ):
-        notes.append(
-            f"Took the class {merged[0]!r} for another spelling of one. If it is not, add --categorical {name!r}."
-        )
+    spellings, option = cells.astype("str").unique(), f"--categorical {name!r}"
+    labels = reader.categories(name, known or (spellings if as_written else _distinct_spellings(cells)))[1]
+    words = {text for text in spellings if text.lower() != text.upper()}
+    if merged := words - {*labels.cat.categories, *reader.missing, "nan"}:
+        notes.append(f"Took the class {min(merged)!r} for another spelling of one. If it is not, add {option}.")
     # "None" and "-" are often real classes. "NA" is too, except beside just two others, where it is R's missing value.
     others = [label for label in labels.cat.categories if label.lower() not in {*MISSING, BLANK}]
     is_real_na = len(others) != 2 or all(map(_REGION.fullmatch, others))
     markers = set() if as_written else {*MISSING} - {"none", "-", "na" if is_real_na else "none"}
-    absent = [label for label in labels.cat.categories if label.lower() in markers]
-    if absent:
-        notes.append(f"Took {absent[0]!r} for a missing target. If it is a class, add --categorical {name!r}.")
+    if absent := [label for label in labels.cat.categories if label.lower() in markers]:
+        notes.append(f"Took {absent[0]!r} for a missing target. If it is a class, add {option}.")
     labels = labels[~labels.isin([*absent, BLANK])].cat.remove_unused_categories()
-    if len(labels) > 20 and labels.nunique() > len(labels) / 2:
-        raise UserError(
-            f"the target {name!r} has {labels.nunique():,} classes in {len(labels):,} rows: too many to learn."
-        )
+    if len(labels) > 20 and (count := labels.nunique()) > len(labels) / 2:
+        raise UserError(f"the target {name!r} has {count:,} classes in {len(labels):,} rows: too many to learn.")
     return labels
 
 
@@ -90,9 +82,8 @@ def put_positive_last(table: Table, positive: str | None) -> None:
     if positive is None and len(classes) != 2:
         return
     positive = positive or table.usual_positive()
-    matches = (
-        [positive] if positive in classes else [label for label in classes if name_key(label) == name_key(positive)]
-    )
+    alike = [label for label in classes if name_key(label) == name_key(positive)]
+    matches = [positive] if positive in classes else alike
     if len(classes) != 2 or len(matches) != 1:
         raise UserError(f"the positive class {positive!r} must be one of exactly two classes.")
     table.order_classes(sorted(classes, key=matches.__contains__))

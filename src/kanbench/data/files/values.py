@@ -16,15 +16,11 @@ from kanbench.data.table import BLANK, Column, as_text
 
 SAMPLE = 2_000
 _MISSING = pa.array(MISSING)
-
-
-def _number_pattern(decimal: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{2,3}})*{thousands}\d{{3}}"
-    return rf"[-+]?(({grouped}|\d+)({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?"
-
-
-NUMBER = {".": _number_pattern(r"\.", "[, ']"), ",": _number_pattern(",", "[. ']")}
-
+THOUSANDS = {".": "[, ']", ",": "[. ']"}  # what may set them off, by the decimal mark
+NUMBER = {
+    mark: rf"[-+]?(([1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+    for mark, gap in THOUSANDS.items()
+}
 _DAYS = [
     *(f"{a}{s}{b}{s}{year}" for year in ("%Y", "%y") for s in "/.-" for a, b in (("%d", "%m"), ("%m", "%d"))),
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
@@ -86,16 +82,13 @@ def unit_key(unit: str) -> str:
     return unit.lower().removesuffix("s") if len(unit) > 3 else re.sub("^(lb|hr|yr|kg|km)s$", r"\1", unit.lower())
 
 
-def split_units(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+def split_units(text: pd.Series) -> tuple[pd.Series, ...]:
     """Each cell without its unit, and the unit, which is empty where there is none."""
     codes, levels = pd.factorize(text)
     found = [_WITH_UNIT.fullmatch(level) for level in levels]
     bare = [match[2].strip() if match else level for match, level in zip(found, levels)]
     units = [((match[1] or "") + (match[3] or "")).strip() if match else "" for match in found]
-    without, found_units = (
-        pd.Series(np.array(part, object)[codes], text.index, "str", text.name) for part in (bare, units)
-    )
-    return without, found_units
+    return tuple(pd.Series(np.array(part, object)[codes], text.index, "str", text.name) for part in (bare, units))
 
 
 def parse_clock(text: pd.Series) -> pd.Series:
@@ -157,12 +150,6 @@ def plain_numbers(text: pd.Series) -> np.ndarray | None:
     return _cast(pc.if_else(pc.is_in(pc.ascii_lower(cells), _MISSING), None, cells))
 
 
-def shows_decimal_point(text: pd.Series) -> bool:
-    """Whether one of the first cells is a number only if its point is a decimal point."""
-    first = pa.array(text.array)[:20].to_pylist()
-    return any(re.fullmatch(NUMBER["."], cell) and not re.fullmatch(NUMBER[","], cell) for cell in filter(None, first))
-
-
 def decimal_votes(text: pd.Series) -> dict[str, int]:
     """How many cells are numbers under one decimal mark only."""
     bare = bare_number(text)
@@ -176,7 +163,7 @@ def parse_numbers(text: pd.Series, decimal: str) -> pd.Series:
         return pd.Series(numbers, text.index)
     bare = bare_number(text)
     bare = bare.where(bare.str.fullmatch(NUMBER[decimal]))
-    digits = bare.str.replace("[, ']" if decimal == "." else "[. ']", "", regex=True).str.replace(",", ".")
+    digits = bare.str.replace(THOUSANDS[decimal], "", regex=True).str.replace(",", ".")
     return pd.Series(pc.cast(pa.array(digits), pa.float64()).to_numpy(zero_copy_only=False), text.index)
 
 
