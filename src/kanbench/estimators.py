@@ -1,6 +1,6 @@
 """The KAN as a scikit-learn estimator, trained by the recipe in configs/recipes/bagged.yaml."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -61,6 +61,7 @@ def _joined(recipes: list[Any], own: list[Any]) -> list[Any]:
     return [callback for callback in recipes if type(callback) not in map(type, own)] + own
 
 
+@dataclass(repr=False, eq=False)
 class _KANEstimator(BaseEstimator):
     """Takes arrays or DataFrames. Columns are read as a file's are, and values may be missing.
 
@@ -76,28 +77,16 @@ class _KANEstimator(BaseEstimator):
         trainer_options: Further arguments for Lightning's Trainer, such as `accelerator` or `callbacks`.
     """
 
-    def __init__(
-        self,
-        hidden: tuple[int, ...] = tuple(_RECIPE["model"]["hidden"]),
-        *,
-        grid_size: int = _RECIPE["model"]["backbone"]["init_args"]["grid_size"],
-        members: int = _RECIPE["data"]["init_args"]["members"],
-        epochs: int = _RECIPE["trainer"]["max_epochs"],
-        learning_rate: float = _OPTIMIZER["lr"],
-        weight_decay: float = _OPTIMIZER["weight_decay"],
-        validation_fraction: float = 0.125,
-        random_state: int | np.random.RandomState | None = 0,
-        trainer_options: dict[str, Any] | None = None,
-    ) -> None:
-        self.hidden = hidden
-        self.grid_size = grid_size
-        self.members = members
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.validation_fraction = validation_fraction
-        self.random_state = random_state
-        self.trainer_options = trainer_options
+    hidden: tuple[int, ...] = tuple(_RECIPE["model"]["hidden"])
+    _: KW_ONLY
+    grid_size: int = _RECIPE["model"]["backbone"]["init_args"]["grid_size"]
+    members: int = _RECIPE["data"]["init_args"]["members"]
+    epochs: int = _RECIPE["trainer"]["max_epochs"]
+    learning_rate: float = _OPTIMIZER["lr"]
+    weight_decay: float = _OPTIMIZER["weight_decay"]
+    validation_fraction: float = 0.125
+    random_state: int | np.random.RandomState | None = 0
+    trainer_options: dict[str, Any] | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -175,41 +164,14 @@ class _KANEstimator(BaseEstimator):
         return self.predictor_.predict(trained_features(cells, self.predictor_.schema, ReadOptions()))
 
 
-_DEFAULT = _KANEstimator()
-
-
+@dataclass(kw_only=True, repr=False, eq=False)
 class KANClassifier(ClassifierMixin, _KANEstimator):
     __doc__ = f"""A bag of Kolmogorov-Arnold networks for classification.
 
     {_KANEstimator.__doc__}    class_weight: `balanced`, or a weight for each label.
     """
 
-    def __init__(
-        self,
-        hidden: tuple[int, ...] = _DEFAULT.hidden,
-        *,
-        grid_size: int = _DEFAULT.grid_size,
-        members: int = _DEFAULT.members,
-        epochs: int = _DEFAULT.epochs,
-        learning_rate: float = _DEFAULT.learning_rate,
-        weight_decay: float = _DEFAULT.weight_decay,
-        validation_fraction: float = _DEFAULT.validation_fraction,
-        class_weight: str | dict[Any, float] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        trainer_options: dict[str, Any] | None = None,
-    ) -> None:
-        super().__init__(
-            hidden,
-            grid_size=grid_size,
-            members=members,
-            epochs=epochs,
-            learning_rate=learning_rate,
-            weight_decay=weight_decay,
-            validation_fraction=validation_fraction,
-            random_state=random_state,
-            trainer_options=trainer_options,
-        )
-        self.class_weight = class_weight
+    class_weight: str | dict[Any, float] | None = None
 
     def _weights(self, target: np.ndarray, sample_weight: Any) -> np.ndarray | None:
         weights = _checked_weights(sample_weight, len(target))

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import sys
 import tempfile
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ def _library(name: str) -> Any:
         raise UserError(f"{name} needs the rivals extra, pip install '.[rivals]': {error}") from error
 
 
+@dataclass
 class LightGBM(Baseline):
     """On the raw numbers and categories, stopped early on the validation rows. The options are LightGBM's own.
 
@@ -39,40 +41,25 @@ class LightGBM(Baseline):
     libraries = ("lightgbm",)
     raw = True
 
-    def __init__(
-        self,
-        n_estimators: int = 2000,
-        learning_rate: float = 0.05,
-        num_leaves: int = 31,
-        min_child_samples: int | None = None,
-        reg_lambda: float = 1.0,
-        colsample_bytree: float = 1.0,
-        subsample: float = 1.0,
-        extra_trees: bool = False,
-        min_data_per_group: int = 100,
-        cat_smooth: float = 10.0,
-        max_cat_to_onehot: int = 4,
-    ) -> None:
+    n_estimators: int = 2000
+    learning_rate: float = 0.05
+    num_leaves: int = 31
+    min_child_samples: int | None = None
+    reg_lambda: float = 1.0
+    colsample_bytree: float = 1.0
+    subsample: float = 1.0
+    extra_trees: bool = False
+    min_data_per_group: int = 100
+    cat_smooth: float = 10.0
+    max_cat_to_onehot: int = 4
+
+    def __post_init__(self) -> None:
         self.library = _library("lightgbm")
-        self.min_child_samples = min_child_samples
-        self.options = {
-            "n_estimators": n_estimators,
-            "learning_rate": learning_rate,
-            "num_leaves": num_leaves,
-            "reg_lambda": reg_lambda,
-            "colsample_bytree": colsample_bytree,
-            "subsample": subsample,
-            "extra_trees": extra_trees,
-            "min_data_per_group": min_data_per_group,
-            "cat_smooth": cat_smooth,
-            "max_cat_to_onehot": max_cat_to_onehot,
-        }
 
     def fit(self, data: TableModule, seed: int) -> Any:
         inputs, target = self.rows(data, "train")
         kind = self.library.LGBMClassifier if data.table.classes else self.library.LGBMRegressor
         estimator = kind(
-            min_child_samples=self.min_child_samples or self.leaf_rows(data),
             subsample_freq=1,
             random_state=seed,
             # On macOS it has another OpenMP library than torch, and threads from both crash.
@@ -80,7 +67,7 @@ class LightGBM(Baseline):
             deterministic=True,
             force_col_wise=True,
             verbose=-1,
-            **self.options,
+            **asdict(self) | {"min_child_samples": self.min_child_samples or self.leaf_rows(data)},
         )
         stopping = {}
         if validation := self.validation(data):
@@ -90,6 +77,7 @@ class LightGBM(Baseline):
         return estimator.fit(inputs, target, self.weights(data), categorical_feature=categories, **stopping)
 
 
+@dataclass
 class CatBoost(Baseline):
     """On the raw numbers and categories, stopped early on the validation rows. The options are CatBoost's own."""
 
@@ -97,26 +85,16 @@ class CatBoost(Baseline):
     libraries = ("catboost",)
     raw = True
 
-    def __init__(
-        self,
-        iterations: int = 2000,
-        learning_rate: float = 0.05,
-        depth: int = 6,
-        l2_leaf_reg: float = 3.0,
-        random_strength: float = 1.0,
-        rsm: float = 1.0,
-        one_hot_max_size: int = 2,
-    ) -> None:
+    iterations: int = 2000
+    learning_rate: float = 0.05
+    depth: int = 6
+    l2_leaf_reg: float = 3.0
+    random_strength: float = 1.0
+    rsm: float = 1.0
+    one_hot_max_size: int = 2
+
+    def __post_init__(self) -> None:
         self.library = _library("catboost")
-        self.options = {
-            "iterations": iterations,
-            "learning_rate": learning_rate,
-            "depth": depth,
-            "l2_leaf_reg": l2_leaf_reg,
-            "random_strength": random_strength,
-            "rsm": rsm,
-            "one_hot_max_size": one_hot_max_size,
-        }
 
     def inputs(self, data: TableModule, part: str) -> Any:
         return catboost_frame(super().inputs(data, part), len(data.prepared.schema.numbers))
@@ -130,7 +108,7 @@ class CatBoost(Baseline):
             thread_count=torch.get_num_threads(),
             allow_writing_files=False,
             verbose=False,
-            **self.options,
+            **asdict(self),
         )
         validation = self.validation(data)
         stopping = {"eval_set": validation, "early_stopping_rounds": PATIENCE} if validation else {}
