@@ -74,7 +74,7 @@ def test_test_rows_choose_the_width_only_when_asked(tmp_path):
 def test_the_verdict_follows_the_results(tmp_path):
     text = " ".join(verdict(made_up({"a": 0.05, "b": -0.05, "c": 0}, tmp_path)))
     assert "The KAN beats the MLP on a (by" in text and "The MLP beats the KAN on b (by" in text
-    assert "no detectable difference between the KAN and the MLP on c" in text and "Wilcoxon" not in text
+    assert "Between the KAN and the MLP, there are too few data to say on c" in text and "Wilcoxon" not in text
     assert "On a, the MLP does not beat the majority class" in text
     assert "Wilcoxon p = 0.031" in " ".join(verdict(made_up(dict.fromkeys("abcdef", 0.05), tmp_path)))
 

@@ -7,10 +7,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, special
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, special, stats
 
 from kanbench import UserError
-from kanbench.reporting import figures, leaderboard, statistics, tables
+from kanbench.reporting import figures, leaderboard, pooling, statistics, tables
 from kanbench.reporting.blending import greedy_weights
 from kanbench.reporting.joining import open_studies
 from kanbench.reporting.report import write_report
@@ -219,3 +221,47 @@ def test_the_report_is_ready_for_a_paper(made_up, tmp_path):
     table = (tmp_path / "study/scores.tex").read_text()
     assert r"\textbf{3 $\pm$ 1.6}" in table and r"\toprule" in table and r"\hline" not in table
     assert len(list((tmp_path / "study").glob("*.pdf"))) == page.count("<img ") > 4
+
+
+@given(st.lists(st.integers(-500, 500), min_size=6, max_size=30, unique_by=abs).filter(all))
+def test_the_pooled_interval_holds_what_wilcoxons_test_would_not_reject(steps):
+    logs = np.array(steps) / 1000 + np.random.default_rng(0).uniform(0, 1e-5, len(steps))
+    pooled = pooling.pool(np.exp(logs))
+
+    def p(centre):
+        return stats.wilcoxon(logs - centre, method="exact").pvalue
+
+    low, high = np.log([pooled.low, pooled.high])
+    assert pooled.p == pytest.approx(p(0)) and pooled.low <= pooled.ratio <= pooled.high
+    assert p(low - 1e-11) <= 0.05 < p(low + 1e-11) and p(high + 1e-11) <= 0.05 < p(high - 1e-11)
+
+
+def test_one_perfect_score_does_not_decide_the_pooled_ratio(made_up):
+    study = made_up(lambda dataset, model, fold, trial: (fold + 1.0) * (dataset != "a" or model == "kan"), "abcdefgh")
+    assert pooling.error_ratios(study, "mlp")["a"] > 10 and pooling.against_each(study).ratio["mlp"] == 1
+
+
+@pytest.mark.parametrize(
+    ("shift", "noise", "finding"), [(1, 0.001, "equal within 1%"), (1, 0.5, "too few data to say"), (0.9, 0.01, "")]
+)
+def test_a_narrow_interval_is_told_from_a_wide_one(made_up, shift, noise, finding):
+    generator = np.random.default_rng(1)
+    study = made_up(lambda _, model, *__: (shift if model == "kan" else 1) * generator.lognormal(0, noise), "abcdefgh")
+    assert verdict(study)[0].endswith(f": {finding or 'the KAN is better'}.")
+    assert statistics.differences(study).finding["a"] == (finding or "kan is better")
+
+
+def test_five_data_sets_give_no_pooled_interval():
+    assert np.isnan(pooling.pool([0.5] * 5).low) and pooling.pool([0.5] * 6).high == pytest.approx(0.5)
+
+
+def test_subgroups_and_costs_are_pooled(made_up):
+    def fields(dataset, model, fold, trial):
+        error = 0.5 if model == "kan" and (dataset in "ab" or trial == 2) else 1.0
+        return {"val_rmse": error, "test_rmse": error, "cpu_seconds": 3.0 if model == "kan" else 2.0}
+
+    study = made_up(fields, "abcde", trials=range(3), subgroups={"easy": ["a", "b"], "hard": ["c", "d", "absent"]})
+    assert pooling.cost_ratio(study, "mlp", "cpu_seconds").ratio == pytest.approx(1.5)
+    assert pooling.by_subgroup(study, "mlp").ratio["hard"] == pytest.approx(0.5)
+    table = pooling.by_subgroup(pooling.at_equal_time(study, "mlp"), "mlp")  # the KAN's last trial does not fit
+    assert table.ratio[["easy", "hard"]].tolist() == pytest.approx([0.5, 1]) and table.datasets["hard"] == 2

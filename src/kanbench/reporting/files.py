@@ -12,16 +12,8 @@ EXPLANATIONS = ("explain.html", "formula.txt", "formula.tex")
 RESULTS = ("results.csv", "blends.csv")
 DERIVED = (
     *("table2.csv", "table2.tex", "scores.tex", "leaderboard.csv", "standing.csv"),
-    *(
-        "figure1.pdf",
-        "figure2.pdf",
-        "ratios.pdf",
-        "critical_difference.pdf",
-        "error_by_time.pdf",
-        "error_by_trials.pdf",
-        "score_by_flops.pdf",
-        "score_by_time.pdf",
-    ),
+    *("figure1.pdf", "figure2.pdf", "score_by_flops.pdf", "score_by_time.pdf", "ratios.pdf", "subgroups.pdf"),
+    *("critical_difference.pdf", "error_by_time.pdf", "error_by_trials.pdf"),
     *(f"picture{number}.pdf" for number in range(1, 6)),  # of `compare`
     "report.html",
 )

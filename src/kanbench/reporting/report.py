@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kanbench import outputs
-from kanbench.reporting import figures, leaderboard, published, standings, statistics, tables
+from kanbench.reporting import figures, leaderboard, pooling, published, standings, statistics, tables
 from kanbench.reporting.files import JOB, claim_report
 from kanbench.reporting.latex import latex
 from kanbench.reporting.leaderboard import FEWEST_TO_RANK
@@ -35,10 +35,17 @@ def _unfinished(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Data set", "Model", "Runs", "Why"])
 
 
+def _forest_plots(study: Study) -> Iterator[Drawn]:
+    other = standings.main_others(study)[0]
+    yield "On each data set", standings.error_ratios(study), "ratios.pdf"
+    if len(study.datasets) > MOST_NAMED:
+        table = pooling.by_subgroup(study, other)
+        figure = standings.pooled_ratios(table, study.reference, f"{study.reference} against {other}")
+        yield "By kind of table", figure, "subgroups.pdf"
+
+
 def _overviews(study: Study, board: pd.DataFrame) -> Iterator[Drawn]:
     if len(board):
-        if study.other_models and study.choose_on == "val":
-            yield f"{study.reference} against the nearest models", standings.error_ratios(study), "ratios.pdf"
         if min(statistics.ranks(study).shape) >= FEWEST_TO_RANK and study.choose_on == "val":
             yield "Critical differences", standings.critical_difference(study), "critical_difference.pdf"
         yield "Error against CPU time", standings.error_by_time(study, board), "error_by_time.pdf"
@@ -92,7 +99,10 @@ def write_report(study: Study, folder: Path, job: str = JOB, template: str = "re
         scores, marks = tables.score_table(study)
         table2 = tables.table2(study)
         differences = {model: tables.difference_table(study, model) for model in study.other_models}
+        is_pooled = len(study.datasets) > 1 and study.choose_on == "val" and pooling.against_each(study).datasets.any()
         sections = {
+            "pooled": tables.pooled_table(study) if is_pooled else None,
+            "forest_plots": shown(_forest_plots(study)) if is_pooled else {},
             "board": tables.standings(board) if len(board) else None,
             "ranked_datasets": board.datasets.iloc[0] if len(board) else 0,
             "anchor": leaderboard.headline_method(study),

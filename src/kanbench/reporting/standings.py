@@ -8,51 +8,72 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from kanbench.reporting import leaderboard, statistics
-from kanbench.reporting.page import GREY, model_colours, style
+from kanbench.reporting import leaderboard, pooling, statistics
+from kanbench.reporting.page import COLOURS, GREY, model_colours, short, style
 from kanbench.reporting.study import Study
 
 MARKERS = {"default": "o", "tuned": "s", "blended": "^", "": "D"}
 MOST_OTHERS = 3
-FARTHEST_RATIO = 10
+TICKS = (0.1, 0.5, 0.9, 1, 1.1, 2, 10)  # of ratios. Farther ones are drawn at the ends
+CLOSE_TICKS = (0.8, 0.9, 0.95, 0.98, 1, 1.02, 1.05, 1.1, 1.2)
 EXCESS = "Excess test error (%)"
 
 
-def error_ratios(study: Study, others: list[str] | None = None) -> Figure:
-    """The reference's error over that of the nearest other models, on each data set, with 95% intervals."""
-    order = statistics.mean_ranks(study).index
-    others = others or [model for model in order if model in study.other_models][:MOST_OTHERS]
-    colours = model_colours(study.models)
+def _forest(panels: dict[str, pd.DataFrame], reference: str | None, pooled_rows: int) -> Figure:
+    """A panel for each table of `ratio`, `low` and `high`. They have the same rows, of which the last are pooled."""
+    labels = next(iter(panels.values())).index
+    at, is_pooled = np.arange(len(labels)), np.arange(len(labels)) >= len(labels) - pooled_rows
     with style():
-        figure = Figure((7, 1.4 + (0.1 + 0.11 * len(others)) * len(study.datasets)), layout="constrained")
-        axes = figure.subplots()
-        axes.axvline(1, color=GREY, linewidth=1)
-        for index, other in enumerate(others):
-            table = statistics.differences(study, second=other).reindex(study.datasets)
-            shown = table[["ratio", "ratio_low", "ratio_high"]].clip(1 / FARTHEST_RATIO, FARTHEST_RATIO)
-            at = np.arange(len(table)) + 0.7 * (index - (len(others) - 1) / 2) / len(others)
-            axes.hlines(at, shown.ratio_low, shown.ratio_high, colours[other], linewidth=1.2)
-            faces = np.where(table.p_holm < statistics.ALPHA, colours[other], "white")
-            axes.scatter(shown.ratio, at, 22, facecolors=faces, edgecolors=colours[other], zorder=3)
-            axes.plot([], [], color=colours[other], label=f"against {other}")
-        axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        ticks = (0.1, 0.2, 0.5, 1, 2, 5, 10) if high / low > 5 else MaxNLocator(6).tick_values(low, high)
-        ticks = [tick for tick in ticks if low <= tick <= high]
-        ends = {1 / FARTHEST_RATIO: "≤ ", FARTHEST_RATIO: "≥ "}  # farther ratios are drawn there
-        axes.set_xticks(ticks, [f"{ends.get(tick, '')}{tick:g}" for tick in ticks])
+        figure = Figure((max(7, 2.6 + 2.9 * len(panels)), 1.3 + 0.19 * len(labels)), layout="constrained")
+        grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+        for axes, (title, table) in zip(grid, panels.items()):
+            logs = np.log(table[["ratio", "low", "high"]].astype(float).clip(min(TICKS), max(TICKS)))
+            axes.axvspan(*np.log1p([-statistics.MARGIN, statistics.MARGIN]), color=GREY, alpha=0.18, linewidth=0)
+            axes.axvline(0, color=GREY, linewidth=1)
+            for rows, marker, colour in ((~is_pooled, "o", COLOURS[0]), (is_pooled, "D", COLOURS[1])):
+                axes.hlines(at[rows], logs.low[rows], logs.high[rows], colour, linewidth=1.3)
+                axes.plot(logs.ratio[rows], at[rows], marker, color=colour, markersize=4.5)
+            axes.set_title(title)
+            axes.grid(axis="x", alpha=0.2)
+        # Most ratios lie within a few per cent of 1, and some are tenfold.
+        axes.set_xscale("asinh", linear_width=0.05)
+        reach = 1.15 * max(0.03, *np.abs(axes.get_xlim()))
+        ticks = [tick for tick in TICKS if abs(np.log(tick)) <= reach] if reach > 0.25 else CLOSE_TICKS
+        axes.set_xticks(np.log(ticks), [{0.1: "≤0.1", 10: "≥10"}.get(tick, f"{tick:g}") for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
-        labels = [f"{dataset} ({study.metrics[dataset].label})" for dataset in study.datasets]
-        axes.set_yticks(range(len(labels)), labels)
-        axes.set_ylim(len(labels) - 0.5, -0.5)
-        axes.grid(axis="x", alpha=0.2)
+        axes.set_yticks(at, [short(label, 44) for label in labels])
+        axes.set(xlim=np.clip([-reach, reach], -2.8, 2.8), ylim=(len(labels) - 0.3, -0.7))
         figure.supxlabel(
-            f"{study.reference}'s test error over the other model's: {study.reference} is better to the left of 1\n"
-            "A filled point is a difference that survives Holm's correction",
+            f"Ratio of test errors, with its 95% interval: {reference} is better to the left of 1.\n"
+            f"The band is ±{statistics.MARGIN:.0%}, and a diamond is pooled over data sets.",
             fontsize="medium",
         )
-        figure.legend(loc="outside upper center", ncols=len(others))
     return figure
+
+
+def error_ratios(study: Study, others: list[str] | None = None) -> Figure:
+    """A forest plot of the reference's error over that of other models: on each data set, and pooled."""
+    others = others or main_others(study)
+    order = pooling.error_ratios(study, others[0]).sort_values().index
+    panels = {}
+    for other in others:
+        table = statistics.differences(study, second=other).reindex(order)
+        ratios = pooling.error_ratios(study, other)
+        rows = pd.DataFrame({"ratio": ratios.reindex(order), "low": table.ratio_low, "high": table.ratio_high})
+        panels[f"{study.reference} against {other}"] = pd.concat([rows, pd.DataFrame([pooling.pool(ratios)], ["All"])])
+    return _forest(panels, study.reference, pooled_rows=1)
+
+
+def main_others(study: Study) -> list[str]:
+    """The MLP, and then the models that rank best."""
+    order = dict.fromkeys(["mlp", *statistics.mean_ranks(study).index])
+    return [model for model in order if model in study.other_models][:MOST_OTHERS]
+
+
+def pooled_ratios(table: pd.DataFrame, reference: str | None, title: str = "") -> Figure:
+    """Of a table with a `Pooled` in each row."""
+    labels = [f"{name} ({count})" for name, count in table.datasets.items()]
+    return _forest({title: table.set_axis(labels)}, reference, pooled_rows=len(table))
 
 
 def critical_difference(study: Study) -> Figure:

@@ -11,7 +11,8 @@ from kanbench.reporting.study import Study
 from kanbench.scores import SCORES
 
 ALPHA = 0.05
-FEWEST_FOR_WILCOXON = 6  # with fewer pairs, p cannot fall below 0.05
+MARGIN = 0.01  # the smallest relative difference in error that matters
+EQUAL, UNDECIDED = f"equal within {MARGIN:.0%}", "too few data to say"
 SIMPLEST_FIRST = ["trivial", "linear", "boosting", "mlp", "kan"]  # which settles a tie
 OTHER_SCALE = 2  # splits differ in scale where a model's error on one is this many times that on another
 
@@ -118,6 +119,7 @@ def differences(study: Study, first: str | None = None, second: str = "mlp") -> 
     table = pd.DataFrame.from_dict(rows, "index", columns=list(Comparison._fields)).astype(float)
     table["p_holm"] = holm(table.p.to_numpy())
     table["winner"] = np.where(table.p_holm < ALPHA, np.where(table.lead > 0, first, second), "")
+    table["finding"] = list(map(finding, table.ratio_low, table.ratio_high, table.winner))
     return table
 
 
@@ -141,17 +143,11 @@ def mean_ranks(study: Study) -> pd.Series:
     return ranks(study).mean().sort_values(kind="stable")
 
 
-def wilcoxon(study: Study, first: str | None = None, second: str = "mlp") -> float | None:
-    """The signed-rank p-value across data sets. Accuracy enters in points, other errors as a share of the larger."""
-    table = differences(study, first, second)
-    if study.choose_on == "test" or len(table) < FEWEST_FOR_WILCOXON:
-        return None
-    from scipy import stats
-
-    in_points = np.array([study.metrics[dataset].name == "accuracy" for dataset in table.index])
-    shares = ((1 - table.ratio) / table.ratio.clip(lower=1)).fillna(table.lead)
-    gaps = np.where(in_points, table["mean"], shares)
-    return float(stats.wilcoxon(gaps).pvalue) if gaps.any() else 1.0
+def finding(low: float, high: float, winner: str) -> str:
+    """What a test comes to, given the interval of its ratio of errors, and the model that it found better, if any."""
+    if low >= 1 - MARGIN and high <= 1 + MARGIN:
+        return EQUAL
+    return f"{winner} is better" if winner else UNDECIDED
 
 
 def friedman(ranks: pd.DataFrame) -> tuple[float, float]:

@@ -34,6 +34,7 @@ class Study:
     own_metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     accuracy_in_points: bool = False  # whether its differences are always tested as such, and never as ratios
     unrecorded: list[str] = field(default_factory=list)  # columns that its runs lack
+    subgroups: dict[str, Any] = field(default_factory=dict)  # named lists of data sets
     notes: list[str] = field(default_factory=list)
     loads: list[str] = field(default_factory=list)
     blends: pd.DataFrame = field(default_factory=pd.DataFrame)

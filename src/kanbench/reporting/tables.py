@@ -2,10 +2,11 @@
 
 import json
 import re
+from typing import Any
 
 import pandas as pd
 
-from kanbench.reporting import leaderboard, statistics
+from kanbench.reporting import leaderboard, pooling, statistics
 from kanbench.reporting.study import Study
 from kanbench.scores import SCORES
 
@@ -110,6 +111,21 @@ def standings(board: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"Place": [str(place) for place in range(1, len(board) + 1)], **columns})
 
 
+def with_interval(pooled: Any, form: str = ".3f") -> str:
+    interval = f" ({pooled.low:{form}} to {pooled.high:{form}})" if pd.notna(pooled.low) else ""
+    return f"{pooled.ratio:{form}}{interval}" if pd.notna(pooled.ratio) else ""
+
+
+def pooled_table(study: Study) -> pd.DataFrame:
+    """The reference's error and costs over each other model's, pooled over the data sets."""
+    rows = []
+    for row in pooling.against_each(study).itertuples():
+        costs = (pooling.cost_ratio(study, row.Index, cost) for cost in ("cpu_seconds", "parameters", "flops_per_row"))
+        errors = with_interval(row), f"{row.wins} of {row.datasets}"
+        rows.append([row.Index, row.finding, *errors, *(with_interval(cost, ".2f") for cost in costs)])
+    return pd.DataFrame(rows, columns=["Against", "Finding", "Error", "Ahead on", "CPU time", "Parameters", "FLOPs"])
+
+
 def _settings(variant: str) -> str:
     if not variant:
         return "the default"
@@ -145,7 +161,7 @@ def difference_table(study: Study, second: str) -> pd.DataFrame:
             sign = 1 if metric.higher_is_better else -1
             gaps = (sign * row["mean"], *sorted((sign * row.low, sign * row.high)))
             value, low, high = (metric.format(gap, "+") for gap in gaps)
-        finding = f"{row.winner} is better" if row.winner else "no detectable difference"
-        rows.append([dataset, measure, value, f"{low} to {high}", f"{row.splits:.0f}", f"{row.p_holm:.2g}", finding])
+        tested = f"{row.splits:.0f}", f"{row.p_holm:.2g}", row.finding
+        rows.append([dataset, measure, value, f"{low} to {high}", *tested])
     headings = ["Data set", "Measure", "Difference", "95% interval", "Splits", "Holm's p", "Finding"]
     return pd.DataFrame(rows, columns=headings)

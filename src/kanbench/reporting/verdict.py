@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from kanbench.reporting import statistics
+from kanbench.reporting import pooling, statistics
 from kanbench.reporting.study import Study
 from kanbench.scores import Score
 
 _NAMES = {"kan": "the KAN", "mlp": "the MLP", "boosting": "gradient boosting", "linear": "the linear model"}
 _NAMES |= {"trivial": "the constant baseline", "lightgbm": "LightGBM", "catboost": "CatBoost"}
+_NAMES |= {"mlp_embeddings": "the MLP with embeddings", "spline_mlp": "the MLP with a spline layer"}
 MOST_NAMED = 12  # data sets; in a larger study they are counted
 MOST_PAIRS_NAMED = 36  # of a data set and another model
 
@@ -54,32 +55,34 @@ def _by_dataset(study: Study, other: str, table: pd.DataFrame) -> list[str]:
             sentences.append(
                 f"{model_name(winner)} scores better than {model_name(loser)}, untested, on {_margins(study, leads)}"
             )
-    if len(undecided := table.index[table.p.notna() & (table.winner == "")]):
-        pair = f"{model_name(study.reference)} and {model_name(other)}"
-        sentences.append(f"There is no detectable difference between {pair} on {listed(undecided)}")
+    pair = f"{model_name(study.reference)} and {model_name(other)}"
+    findings = table.finding[table.p.notna() & (table.winner == "")]
+    if len(equal := findings.index[findings == statistics.EQUAL]):
+        sentences.append(f"{pair} are {statistics.EQUAL} on {listed(equal)}")
+    if len(undecided := findings.index[findings == statistics.UNDECIDED]):
+        sentences.append(f"Between {pair}, there are {statistics.UNDECIDED} on {listed(undecided)}")
+    return sentences
+
+
+def _across_datasets(study: Study) -> list[str]:
+    sentences = []
+    for other, row in pooling.against_each(study).query("datasets > 1").iterrows():
+        text = (
+            f"{model_name(study.reference)} is ahead of {model_name(other)} on {row.wins} of {row.datasets} data sets"
+        )
+        text += f", with {row.ratio:.3f} times its error"
+        if np.isfinite(row.p):
+            corrected = f", or {row.p_holm:.2g} after Holm's correction" if row.p_holm > row.p else ""
+            text += f" (95% interval {row.low:.3f} to {row.high:.3f}; Wilcoxon p = {row.p:.2g}{corrected})"
+        sentences.append(f"{text}: {statistics.finding(row.low, row.high, model_name(row.winner))}")
     return sentences
 
 
 def _against_others(study: Study) -> list[str]:
-    sentences = []
-    in_full = len(study.datasets) <= MOST_NAMED and len(study.datasets) * len(study.other_models) <= MOST_PAIRS_NAMED
-    across = np.array([statistics.wilcoxon(study, second=other) for other in study.other_models], float)
-    for other, p, adjusted in zip(study.other_models, across, statistics.holm(across)):
-        table = statistics.differences(study, second=other)
-        text = f"Across data sets, {model_name(study.reference)} is ahead of {model_name(other)}"
-        text += f" on {(table.lead > 0).sum()} of {len(table)}"
-        if in_full or len(study.datasets) == 1:
-            sentences += _by_dataset(study, other, table)
-            if np.isnan(p):
-                continue
-        elif table.p.notna().any():
-            wins, losses = ((table.winner == model).sum() for model in (study.reference, other))
-            text += f", with {wins} detectable win(s) and {losses} loss(es)"
-        if not np.isnan(p):
-            outcome = "a detectable difference" if adjusted < statistics.ALPHA else "no detectable difference"
-            corrected = f", or {adjusted:.2g} after Holm's correction" if adjusted > p else ""
-            text += f": {outcome} (Wilcoxon p = {p:.2g}{corrected})"
-        sentences.append(text)
+    sentences = _across_datasets(study) if study.choose_on == "val" else []
+    is_short = len(study.datasets) <= MOST_NAMED and len(study.datasets) * len(study.other_models) <= MOST_PAIRS_NAMED
+    for other in study.other_models if is_short or len(study.datasets) == 1 else ():
+        sentences += _by_dataset(study, other, statistics.differences(study, second=other))
     return sentences
 
 
@@ -91,7 +94,7 @@ def _best_model(study: Study, dataset: str) -> str:
     text = f"{listed(map(model_name, first))} {'tie' if len(first) > 1 else 'comes first'}, with {described}"
     # The constant baseline has its own sentence.
     close = table.index[table.p >= statistics.ALPHA].drop([*first, "trivial"], errors="ignore")
-    return text + (f", but with no detectable difference from {listed(map(model_name, close))}" if len(close) else "")
+    return text + (f", but its lead over {listed(map(model_name, close))} could be chance" if len(close) else "")
 
 
 def _no_better_than_constant(study: Study) -> list[str]:

@@ -77,6 +77,9 @@ def holding(out: Path) -> Iterator[None]:
 def record_plan(sweep: Sweep, points: list[Point], out: Path, load: str | None) -> None:
     about = {key: getattr(sweep, key) for key in ("job", "title", "metric", "reference", "choose_on", "notes")}
     about["own_metrics"] = {name: spec for point in points for name, spec in point.metrics.items()}
+    for dataset, section in sweep.datasets.items():
+        for subgroup in section.subgroups:
+            about.setdefault("subgroups", {}).setdefault(subgroup, []).append(dataset)
     if sweep.published:
         about |= {"published_anchor": sweep.published_anchor, "published_counterparts": sweep.published_counterparts}
     if default_metric := manifest.read_about(out).get("default_metric"):

@@ -33,6 +33,7 @@ class DatasetSection(Section):
     optional: bool = False  # runs only when --datasets names it
     trials: int | None = None
     folder: str | None = None  # of tables with an index, each of which is then a data set
+    subgroups: list[str] = field(default_factory=list)  # that it belongs to, each of which the report pools
 
 
 @dataclass
