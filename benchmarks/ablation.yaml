@@ -1,6 +1,7 @@
 # What recipes.py can score by name: each row's layers of config.
 default: [&bagged recipes/bagged.yaml]
 mlp: [*bagged, recipes/bagged_mlp.yaml]
+light: [*bagged, recipes/light.yaml]
 format_2:
   - *bagged
   - {data.members: 8, data.scaling: both, data.target_means: cross_fitted, data.max_categories: 30, model.hidden: [64, 16]}
@@ -24,3 +25,4 @@ no_temperature_scaling:
   - *bagged
   - trainer.callbacks: [{class_path: kanbench.training.callbacks.KeepBest, init_args: {patience: 5, forgive_confidence: false, together: true}}]
 strong: [recipes/strong.yaml]
+leaner: [*bagged, {model.hidden: [32, 16], model.backbone.products: 0, model.backbone.log_link: false}]

@@ -7,6 +7,7 @@ import argparse
 import logging
 import tempfile
 import time
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ ROWS: dict[str, list[Any]] = yaml.safe_load(Path(__file__).with_name("ablation.y
 
 
 def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
+    configs = ROWS.get(recipe, ["recipes/bagged.yaml", recipe])
+    return {"recipe": recipe, "table": table, "split_seed": split_seed, **run(configs, table, split_seed)}
+
+
+def run(configs: list[Any], table: str, split_seed: int) -> dict[str, float]:
     """The CPU time is that of a whole run, from reading the table to storing the predictions."""
     logging.getLogger("kanbench").disabled = True  # each MLP would say that it has no kernel
     from kanbench.nn.fast import compiling
@@ -31,11 +37,15 @@ def score(recipe: str, table: str, split_seed: int) -> dict[str, Any]:
     start = time.process_time() - compiling.cpu_seconds
     with tempfile.TemporaryDirectory() as scratch:
         trainer = {"default_root_dir": scratch, "enable_progress_bar": False, "enable_checkpointing": False}
-        folder = fit(data, *ROWS.get(recipe, ["recipes/bagged.yaml", recipe]), {"trainer": trainer})
+        folder = fit(data, *configs, {"trainer": trainer})
         seconds = time.process_time() - compiling.cpu_seconds - start
         parts = {part: read_predictions(folder, part) for part in ("val", "test")}
     errors = {f"{part}_error": error(found.answers, found.target) for part, found in parts.items()}
-    return {"recipe": recipe, "table": table, "split_seed": split_seed, **errors, "cpu_seconds": round(seconds, 2)}
+    return {**errors, "cpu_seconds": round(seconds, 2)}
+
+
+def workers(count: int | None) -> Executor:
+    return get_reusable_executor(count, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15", "OMP_NUM_THREADS": "1"})
 
 
 def summary(scores: pd.DataFrame) -> pd.DataFrame:
@@ -70,7 +80,7 @@ if __name__ == "__main__":
     wanted = [(r, t, s) for r in options.recipes for s in options.split_seeds for t in options.tables or tables()]
     earlier = pd.read_csv(options.out).to_dict("records") if options.out and options.out.exists() else []
     rows = {(row["recipe"], row["table"], row["split_seed"]): row for row in earlier}
-    pool = get_reusable_executor(options.workers, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15", "OMP_NUM_THREADS": "1"})
+    pool = workers(options.workers)
     for key, job in {key: pool.submit(score, *key) for key in wanted if key not in rows}.items():
         rows[key] = job.result()
         if options.out:

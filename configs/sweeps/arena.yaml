@@ -3,7 +3,7 @@
 # It needs the rivals extra, and the tables as a folder named tabarena in the data folder: see docs/datasets.md.
 # With the openml extra, `--datasets tabarena_32` downloads the same tables and their official splits instead.
 title: The KAN on TabArena
-trials: 12  # the networks' portfolios end after seven
+trials: 12
 published: groups/tabarena_published.csv
 published_anchor: RF (default)
 published_counterparts:

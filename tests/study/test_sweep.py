@@ -14,6 +14,7 @@ from kanbench import UserError
 from kanbench.paths import CONFIGS
 from kanbench.study import pools
 from kanbench.study.plan import plan_dataset
+from kanbench.study.progress import progress
 from kanbench.study.spec import read_sweep
 
 SMALL = {
@@ -117,6 +118,22 @@ def test_a_wrong_key_stops_the_sweep_before_it_starts(sweep, tmp_path, changes):
 def test_matching_finds_the_nearest_size(sweep, match, column, step):
     kan, mlp = sweep(models={"kan": None, "mlp": {"match": match}}, grid={})[column]
     assert abs(kan - mlp) <= step / 2
+
+
+@pytest.mark.slow
+def test_matching_takes_the_references_own_widths(sweep):
+    models = {"kan": {"set": {"model.hidden": [12, 2]}}, "mlp": {"match": "parameters"}}
+    kan, mlp = sweep(models=models, grid={}, widths=[]).parameters
+    assert kan == 10 * (30 * 12 + 12 * 2 + 2 * 2) and abs(kan - mlp) <= 33 / 2
+
+
+def test_the_time_left_waits_for_evidence_and_leaves_out_compiling():
+    with progress(100) as bar:
+        bar.start_t -= 60
+        bar.n, bar.busy, bar.compiling = 5, 120, 100
+        assert "left" not in str(bar)
+        bar.n = 50
+        assert "about 00:10 left" in str(bar)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import subprocess
 import sys
 
@@ -225,3 +226,14 @@ def test_imports_go_one_way(repo, package):
         imports = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
         others = {node.module.split(".")[1] for node in imports if node.module.startswith("kanbench.")}
         assert others & {*MAY_IMPORT, "cli", "estimators"} <= {package, *MAY_IMPORT[package]}, path
+
+
+def test_the_help_is_one_page_whose_options_exist(cli, capsys):
+    cli("fit", "--help")
+    page = capsys.readouterr().out
+    examples = re.findall(r'^  (--\S+) ("\[.*\]"|[\d.]+) ', page, re.MULTILINE)
+    config = KanbenchCLI(args=["-c", "gamma", *(word.strip('"') for pair in examples for word in pair)], run=False).options
+    assert len(page.splitlines()) < 40 and len(examples) > 6 and config["model"]["hidden"] == [32, 16]
+    with pytest.raises(SystemExit):
+        cli("fit", "--help-all")
+    assert "--trainer.gradient_clip_val" in capsys.readouterr().out

@@ -9,6 +9,38 @@ LIGHTNING_COMMANDS = {
     "validate": "score a checkpoint on its validation rows",
     "test": "score a checkpoint on its test rows",
 }
+FIT_HELP = """usage: kanbench fit --config CONFIG [--config CONFIG ...] [--OPTION VALUE ...]
+
+Train one model, score it, and save it in lightning_logs/version_N. Later configs and options override earlier ones.
+
+  kanbench fit --config gamma                            a small KAN on one of the paper's data sets
+  kanbench fit --config gamma --config backbones/mlp     an MLP in its place
+  kanbench fit --config gamma --config recipes/bagged    the default recipe: a bag of KANs
+  kanbench fit --config table --config recipes/bagged --data.path my.csv --data.target price
+
+A config is a YAML file, or the name of a shipped one:
+  data sets    breast_cancer, spam, gamma, adult, shuttle, poker_dealt; and, after a download, dry_bean, musk,
+               diabetes, poker
+  backbones/   kan, mlp, spline_mlp, rbf, chebyshev, additive
+  recipes/     bagged, then bagged_mlp or light on top; precise, for a noise-free function
+  baselines/   linear, boosting, lightgbm, catboost, trivial
+
+Common options:
+  --model.hidden "[32, 16]"        hidden widths
+  --model.backbone.grid_size 8     intervals in each spline
+  --optimizer.lr 0.01              learning rate. --optimizer and --lr_scheduler also take a class
+  --data.fold 2                    which of five folds is the test set
+  --data.members 8                 train a bag of this many
+  --data.batch_size 512            rows in a batch
+  --trainer.max_epochs 20          any argument of Lightning's Trainer is --trainer.NAME
+  --trainer.accelerator gpu        train on a GPU
+  --seed_everything 0              the seed
+  --ckpt_path FILE                 resume from a checkpoint
+
+More:
+  --print_config                   show the complete config, and stop
+  --data.help CLASS                a class's options; also --model.backbone.help and --model.optimizer.help
+  --help-all                       list every option"""
 
 
 class _Parser(ArgumentParser):

@@ -9,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from kanbench import outputs
+from kanbench.cli.arguments import FIT_HELP
 from kanbench.data.files.options import ReadOptions
 from kanbench.paths import find_config
 from kanbench.reporting.files import JOB as REPORT_JOB
 
 
 def lightning(command: str, args: list[str]) -> None:
+    if command == "fit" and {"-h", "--help"} & set(args):
+        return print(FIT_HELP)
     from kanbench.training.cli import KanbenchCLI
 
-    KanbenchCLI(args=[command, *args])
+    KanbenchCLI(args=[command, *("--help" if arg == "--help-all" else arg for arg in args)])
 
 
 def _read_options(options: Namespace) -> dict[str, Any]:

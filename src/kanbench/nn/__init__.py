@@ -1,5 +1,6 @@
 """Plain torch modules. A backbone is any module built from a list of widths, inputs first."""
 
+from kanbench.nn.controls import GatedEmbeddingMLP, GatedSplineMLP
 from kanbench.nn.gated import GatedKAN, GatedMLP
 from kanbench.nn.kan import KAN, KANLinear
 from kanbench.nn.mlp import MLP
@@ -12,8 +13,10 @@ __all__ = [
     "RBFKAN",
     "ChebyshevKAN",
     "ChebyshevLinear",
+    "GatedEmbeddingMLP",
     "GatedKAN",
     "GatedMLP",
+    "GatedSplineMLP",
     "KANLinear",
     "RBFLinear",
     "SplineMLP",

@@ -22,7 +22,6 @@ from kanbench.training.metrics import TableMetrics, build_metric, metric_name
 from kanbench.training.run import ScriptedCLI
 
 LONGEST_NAME = 60
-SPLIT = ("split_seed", "fold")
 
 
 @dataclass
@@ -156,8 +155,7 @@ class _Planner:
         for variant in _combinations(_of_model(self.grids[section.match_to])):
             reference = applied(self.bases[section.match_to], variant)
             size = sizes.size_by_width(reference, section.match, preprocessing)
-            widths = self._widths(section.match_to, reference) or [max(reference["model"]["hidden"], default=0)]
-            goals += map(size, widths)
+            goals += map(size, self._widths(section.match_to, reference) or [0])
         size = sizes.size_by_width(config, section.match, preprocessing)
         return sorted({sizes.closest_width(size, goal) for goal in goals})
 
@@ -242,9 +240,7 @@ class _Planner:
 
 
 def plan_dataset(sweep: Sweep, dataset: str) -> list[Point]:
-    """One data set's points, split by split."""
     with torch.random.fork_rng(devices=[]):
         planner = _Planner(sweep, dataset)
         models = [name for name, model in sweep.models.items() if dataset not in model.skip]
-        points = [point for model in models for point in planner.points(model)]
-    return sorted(points, key=lambda point: [look_up(point.config, f"data.{key}") for key in SPLIT])
+        return [point for model in models for point in planner.points(model)]

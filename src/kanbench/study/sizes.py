@@ -12,13 +12,13 @@ from kanbench.training.run import ScriptedCLI
 
 
 def size_by_width(config: Config, measure: str, preprocessing: Preprocessing) -> Callable[[int], int]:
-    """The `parameters` or `flops` of the config's network, with every hidden layer at a given width."""
+    """The `parameters` or `flops` of the config's network, with every hidden layer at a width, or as it is with 0."""
     module = ScriptedCLI(config).model
-    depth = len(module.hidden)
+    hidden = module.hidden
 
     @cache
     def size(width: int) -> int:
-        module.hidden = [width] * depth
+        module.hidden = [width or own for own in hidden]
         network = module.build_for(preprocessing).predicting_part()
         if measure == "parameters":
             return count_parameters(network)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from kanbench import UserError, outputs
@@ -15,8 +16,10 @@ from kanbench.study.folder import claim_study, holding, record_plan, with_stored
 from kanbench.study.pools import Pool, open_pool
 from kanbench.study.progress import progress
 from kanbench.study.sections import Sweep
+from kanbench.study.settings import look_up
 from kanbench.training.config_files import config_text
 
+SPLIT = ("split_seed", "fold")
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
 
 
@@ -45,14 +48,17 @@ def _reuse_text(points: list[Point], reused: int, out: Path) -> str:
 
 def _execute(todo: list[Point], total: int, out: Path, pool: Pool) -> None:
     attempt = uuid.uuid4().hex
-    # Points with the same inputs go together, so that a worker encodes them once.
+    # Split by split, so that the first is a fair sample of the work. Points with the same inputs go together, so that a
+    # worker encodes them once.
     by_inputs: dict[str, list[Point]] = {}
-    for point in todo:
+    for point in sorted(todo, key=lambda point: [look_up(point.config, f"data.{key}") for key in SPLIT]):
         by_inputs.setdefault(json.dumps(point.config["data"]), []).append(point)
-    ended = pool.run(partial(worker.run, point, out, attempt) for points in by_inputs.values() for point in points)
+    ended = pool.run(partial(worker.timed_run, point, out, attempt) for point in chain(*by_inputs.values()))
     work = sum(point.rows + RUN_OVERHEAD_ROWS for point in todo)
     with progress(work) as bar:
-        for done, point in enumerate(ended, start=total - len(todo) + 1):
+        for done, (point, seconds, compiling) in enumerate(ended, start=total - len(todo) + 1):
+            bar.busy += seconds
+            bar.compiling += compiling
             bar.set_description_str(f"{done}/{total} runs", refresh=False)
             bar.update(point.rows + RUN_OVERHEAD_ROWS)
 

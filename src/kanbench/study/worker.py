@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,16 @@ def importance(run: Path, point: Point) -> dict[str, float]:
         return importance_of(load_run(run).predictor, table.features.iloc[rows]).to_dict()
 
 
-def run(point: Point, out: Path, attempt: str) -> Point:
+def timed_run(point: Point, out: Path, attempt: str) -> tuple[Point, float, float]:
+    """With the seconds that it took, and those of them that went to compiling kernels."""
+    from kanbench.nn.fast import compiling
+
+    start, compiled = time.perf_counter(), compiling.seconds
+    run(point, out, attempt)
+    return point, time.perf_counter() - start, compiling.seconds - compiled
+
+
+def run(point: Point, out: Path, attempt: str) -> None:
     """Leave a result or an error in the point's folder. `attempt` is new each time that the sweep is started."""
     folder = out / point.folder
     folder.mkdir(parents=True, exist_ok=True)
@@ -71,11 +81,11 @@ def run(point: Point, out: Path, attempt: str) -> Point:
     # A cluster's worker may still be finishing this point for a sweep that was killed.
     with _one_at_a_time, FileLock(folder / ".lock"):
         if find_result(folder):
-            return point
+            return
         # A task is sent again when its worker dies. One that had begun is the likely cause, and must not kill another.
         if begun.exists() and begun.read_text() == attempt:
             write_text(folder / ERROR_FILE, DIED)
-            return point
+            return
         begun.write_text(attempt)
         (folder / ERROR_FILE).unlink(missing_ok=True)
         try:
@@ -87,4 +97,3 @@ def run(point: Point, out: Path, attempt: str) -> Point:
         except Exception as error:
             write_text(folder / ERROR_FILE, f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}")
         begun.unlink()
-    return point
