@@ -155,6 +155,10 @@ def bag() -> None:
     table("The estimator, 12 epochs", ["Table", "Rows", "One member, s", "Eight, s", "Ratio"], rows())
 
 
+def small(scratch: Path) -> None:
+    _compare(scratch, 1_000)
+
+
 def tables(scratch: Path) -> None:
     _compare(scratch, 10_000)
 
@@ -174,7 +178,7 @@ def predict(scratch: Path) -> None:
     options = {"data.path": train, "data.target": "y", "trainer.default_root_dir": scratch}
     models = {
         "One KAN": ("recipes/bagged", 1),
-        "Eight": ("recipes/bagged", 8),
+        "Sixteen": ("recipes/bagged", 16),
         "Eight CatBoosts": ("baselines/catboost", 8),
     }
 

@@ -40,6 +40,13 @@ def waves(random: np.random.Generator, rows: int) -> Rows:
     return pd.DataFrame(x).add_prefix("x"), np.sin(80 * np.pi * x[:, 0]) + random.normal(0, 0.1, rows)
 
 
+def settings(random: np.random.Generator, rows: int) -> Rows:
+    """Training rows have one of six settings, and new rows any in between."""
+    x = random.uniform(160, 210, (rows, 2))
+    x[:-TEST_ROWS, 0] = random.choice(np.arange(160, 211, 10), rows - TEST_ROWS)
+    return pd.DataFrame(x).add_prefix("x"), 100 - 0.05 * (x[:, 0] - 185) ** 2 + random.normal(0, 8, rows)
+
+
 # How to draw a table, its distinct training rows, the copies of each, and the other model.
 CASES = {
     "30 rows": (two_matter, 30, 1, LogisticRegression),
@@ -50,6 +57,7 @@ CASES = {
     "Sharp steps": (steps, 3_000, 1, HistGradientBoostingRegressor),
     "A slope for each of 120 categories": (slopes, 3_000, 1, HistGradientBoostingRegressor),
     "40 cycles of a sine": (waves, 3_000, 1, HistGradientBoostingRegressor),
+    "Between the six values that training saw": (settings, 240, 1, HistGradientBoostingRegressor),
 }
 
 

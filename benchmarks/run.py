@@ -34,6 +34,7 @@ ON_DISK = {
         functions.snapping,
         commands.start,
         commands.private,
+        commands.small,
         commands.tables,
         commands.predict,
         commands.coverage,

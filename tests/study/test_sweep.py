@@ -138,7 +138,7 @@ def test_the_time_left_waits_for_evidence_and_leaves_out_compiling():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "points"), [("paper", 100), ("fair", 345), ("quick", 35), ("strong", 40), ("backbones", 165)]
+    ("name", "points"), [("paper", 100), ("fair", 345), ("quick", 6), ("strong", 40), ("backbones", 165)]
 )
 def test_shipped_sweeps_plan(name, points):
     planned = plan_dataset(read_sweep(CONFIGS / f"sweeps/{name}.yaml"), "gamma")

@@ -29,7 +29,8 @@ def _cells(name: str, column: pa.ChunkedArray) -> pd.Series:
         raise UserError(f"the column {name!r} holds lists or records, not plain values.")
     if pa.types.is_integer(column.type) or pa.types.is_duration(column.type):  # a long identifier keeps its digits
         return (column.cast(pa.string()).to_pandas() + f" {getattr(column.type, 'unit', '')}".rstrip()).fillna("")
-    return frame_cells(column.to_pandas())
+    is_bytes = pa.types.is_binary(getattr(column.type, "value_type", column.type))  # as some writers store text
+    return frame_cells((column.cast(pa.string()) if is_bytes else column).to_pandas())
 
 
 def read_parquet(raw: bytes) -> tuple[pd.DataFrame, set[str]]:
