@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score
 
-from kanbench.compare.effort import Effort
+from kanbench.compare.effort import Effort, efforts
 from kanbench.compare.thresholds import best_threshold
+from kanbench.data.table import Table
 from kanbench.scores import number
 from kanbench.training.saved import load_run
 
@@ -152,3 +153,12 @@ def test_real_tables_are_understood(cli, real_data, capsys, name, target, line):
     cli("compare", real_data(f"tables/{name}.csv"), "--target", target, "--dry-run")
     printed = capsys.readouterr().out
     assert line in printed and "Warning" not in printed
+
+
+def test_many_encoded_classes_count_as_a_wider_table():
+    features = pd.DataFrame(np.random.default_rng(0).integers(12, size=(1_000, 300))).astype(str)
+    members = [
+        efforts(Table.build(features, pd.Series(np.arange(1_000) % classes), "classification"), False)[-1].members
+        for classes in (2, 10)
+    ]
+    assert members == [4, 1]

@@ -232,7 +232,9 @@ def test_the_help_is_one_page_whose_options_exist(cli, capsys):
     cli("fit", "--help")
     page = capsys.readouterr().out
     examples = re.findall(r'^  (--\S+) ("\[.*\]"|[\d.]+) ', page, re.MULTILINE)
-    config = KanbenchCLI(args=["-c", "gamma", *(word.strip('"') for pair in examples for word in pair)], run=False).options
+    config = KanbenchCLI(
+        args=["-c", "gamma", *(word.strip('"') for pair in examples for word in pair)], run=False
+    ).options
     assert len(page.splitlines()) < 40 and len(examples) > 6 and config["model"]["hidden"] == [32, 16]
     with pytest.raises(SystemExit):
         cli("fit", "--help-all")
