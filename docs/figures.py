@@ -14,7 +14,7 @@ from kanbench.reporting.study import load_study
 ROOT = Path(__file__).parents[1]
 
 with style():
-    error_ratios(load_study(ROOT / "results/tuned"), ["mlp", "boosting"]).savefig(ROOT / "docs/finding.png", dpi=110)
+    error_ratios(load_study(ROOT / "results/arena"), ["mlp"]).savefig(ROOT / "docs/finding.png", dpi=90)
 
 for path in sorted(ROOT.glob("notebooks/*.ipynb")):
     notebook = nbformat.read(path, as_version=4)

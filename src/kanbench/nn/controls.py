@@ -65,8 +65,8 @@ class GatedEmbeddingMLP(nn.Sequential):
     def __init__(
         self,
         widths: Sequence[int],
-        bins: int = 16,
-        size: int = 4,
+        bins: int = 24,
+        size: int = 8,
         gate: float = 1.0,
         products: float = 0.5,
         log_link: bool = True,

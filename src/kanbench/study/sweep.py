@@ -67,7 +67,7 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
     results = filter(None, (find_result(out / point.folder) for point in points))
     reasons = Counter(result.get("plain_because") for _, result in results)
     for reason, count in reasons.items():
-        if reason:
+        if reason and not reason.endswith("has no kernel"):  # which is no news
             print(f"In {count} run(s), plain torch ran in place of a kernel, since {reason}.")
 
 
