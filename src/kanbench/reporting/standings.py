@@ -15,7 +15,7 @@ from kanbench.reporting.study import Study
 MARKERS = {"default": "o", "tuned": "s", "blended": "^", "": "D"}
 MOST_OTHERS = 3
 TICKS = (0.1, 0.5, 0.9, 1, 1.1, 2, 10)  # of ratios. Farther ones are drawn at the ends
-CLOSE_TICKS = (0.8, 0.9, 0.95, 0.98, 1, 1.02, 1.05, 1.1, 1.2)
+CLOSE_TICKS = (0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25)
 EXCESS = "Excess test error (%)"
 
 
@@ -37,8 +37,8 @@ def _forest(panels: dict[str, pd.DataFrame], reference: str | None, pooled_rows:
             axes.grid(axis="x", alpha=0.2)
         # Most ratios lie within a few per cent of 1, and some are tenfold.
         axes.set_xscale("asinh", linear_width=0.05)
-        reach = 1.15 * max(0.03, *np.abs(axes.get_xlim()))
-        ticks = [tick for tick in TICKS if abs(np.log(tick)) <= reach] if reach > 0.25 else CLOSE_TICKS
+        reach = 1.15 * max(0.05, *np.abs(axes.get_xlim()))
+        ticks = [tick for tick in TICKS if abs(np.log(tick)) <= reach] if reach > 0.4 else CLOSE_TICKS
         axes.set_xticks(np.log(ticks), [{0.1: "≤0.1", 10: "≥10"}.get(tick, f"{tick:g}") for tick in ticks])
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_yticks(at, [short(label, 44) for label in labels])
