@@ -104,7 +104,7 @@ def test_the_page_in_a_browser(page):
         tab.on("request", lambda request: requests.append(request.url))
         tab.goto(page.as_uri())
         assert NASTY in tab.inner_text("#verdict") and tab.locator("#scores tbody tr").count() == 6
-        assert tab.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 4
+        assert tab.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") == 5
         assert tab.evaluate("document.documentElement.scrollWidth") <= 800
         assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
 

@@ -19,14 +19,17 @@ from kanbench.study.sections import Sweep
 from kanbench.study.settings import look_up
 from kanbench.training.config_files import config_text
 
-SPLIT = ("split_seed", "fold")
 RUN_OVERHEAD_ROWS = 15_000  # setting a run up takes about as long as training on this many rows
+
+
+def _split(point: Point) -> tuple[int, int]:
+    return look_up(point.config, "data.split_seed"), look_up(point.config, "data.fold")
 
 
 def _plan(sweep: Sweep, pool: Pool, out: Path) -> list[Point]:
     plans = pool.run(partial(worker.plan, sweep, dataset) for dataset in sweep.datasets)
     order = list(sweep.datasets)
-    points = sorted((point for points in plans for point in points), key=lambda point: order.index(point.dataset))
+    points = sorted(chain(*plans), key=lambda point: (order.index(point.dataset), _split(point)))
     # A run is known by its hash. The rest of its folder's name is for people, and depends on what else varied.
     existing = [path.relative_to(out).as_posix() for path in sorted(out.glob("runs/*/*"))]
     folders = {(folder.rpartition("/")[0], folder.rpartition("-")[2]): folder for folder in existing}
@@ -51,7 +54,7 @@ def _execute(todo: list[Point], total: int, out: Path, pool: Pool) -> None:
     # Split by split, so that the first is a fair sample of the work. Points with the same inputs go together, so that a
     # worker encodes them once.
     by_inputs: dict[str, list[Point]] = {}
-    for point in sorted(todo, key=lambda point: [look_up(point.config, f"data.{key}") for key in SPLIT]):
+    for point in sorted(todo, key=_split):
         by_inputs.setdefault(json.dumps(point.config["data"]), []).append(point)
     ended = pool.run(partial(worker.timed_run, point, out, attempt) for point in chain(*by_inputs.values()))
     work = sum(point.rows + RUN_OVERHEAD_ROWS for point in todo)
@@ -67,7 +70,7 @@ def _print_plain_runs(points: list[Point], out: Path) -> None:
     results = filter(None, (find_result(out / point.folder) for point in points))
     reasons = Counter(result.get("plain_because") for _, result in results)
     for reason, count in reasons.items():
-        if reason and not reason.endswith("has no kernel"):  # which is no news
+        if reason:
             print(f"In {count} run(s), plain torch ran in place of a kernel, since {reason}.")
 
 
