@@ -1,11 +1,13 @@
-"""How narrow the interval of docs/study.md can be expected to be, from the stored studies. Trains nothing.
+"""How narrow the interval of docs/study.md can be expected to be, from earlier studies. Trains nothing.
 
 It draws imaginary studies from the tables' known ratios of the KAN's error to the MLP's, after moving their centre.
+power.csv has those of sweeps/tuned.yaml, on the paper's nine sets.
 """
 
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from timing import table
 
 from kanbench.reporting import pooling
@@ -16,9 +18,8 @@ STUDIES = 1_000
 TRUE_RATIOS = (1.0, 0.99, 0.98)
 
 
-def spreads(name: str) -> np.ndarray:
+def spreads(ratios: pd.Series) -> np.ndarray:
     """A study's ratios, about their centre. Each is mirrored, as the signed-rank test assumes."""
-    ratios = pooling.error_ratios(load_study(RESULTS / name), "mlp")
     centred = ratios.to_numpy() / pooling.pool(ratios).ratio
     return np.r_[centred, 1 / centred]
 
@@ -32,7 +33,8 @@ def row(sources: list[tuple[np.ndarray, int]]) -> list[str]:
 
 
 if __name__ == "__main__":
-    arena, papers = spreads("arena"), spreads("tuned")
+    arena = spreads(pooling.error_ratios(load_study(RESULTS / "arena"), "mlp"))
+    papers = spreads(pd.read_csv(Path(__file__).with_suffix(".csv")).ratio)
     designs = {
         "9, like the paper's": [(papers, 9)],
         "32, like TabArena's": [(arena, 32)],

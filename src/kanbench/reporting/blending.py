@@ -39,6 +39,7 @@ def greedy_weights(members: Sequence[np.ndarray], target: np.ndarray, metric: Sc
 
 def _blend(trials: pd.DataFrame, folder: Path, metric: Score, extra: Sequence[Any]) -> dict[str, Any]:
     from kanbench.training.metrics import TableMetrics, build_metric  # only now, since it imports torch
+    from kanbench.training.threads import using_threads
 
     folders = [folder / run for run in trials.run]
     validation = [read_predictions(run, "val") for run in folders]
@@ -49,7 +50,8 @@ def _blend(trials: pd.DataFrame, folder: Path, metric: Score, extra: Sequence[An
     score = TableMetrics(outputs, [build_metric(spec, outputs) for spec in extra]).score
     if score(validation[0].answers, target).get(metric.name) is None:  # as in `Study.with_errors`
         metric = score_for("log_loss", outputs)
-    weights = greedy_weights([member.answers for member in validation], target, metric, score)
+    with using_threads(1):  # on a busy machine, more would make these short operations several times slower
+        weights = greedy_weights([member.answers for member in validation], target, metric, score)
     row: dict[str, Any] = {
         "weights": json.dumps({int(trials.trial.iloc[at]): round(w, 3) for at, w in weights.items()})
     }
