@@ -8,13 +8,15 @@ import nbclient
 import nbformat
 
 from kanbench.reporting.page import style
-from kanbench.reporting.standings import error_ratios
+from kanbench.reporting.pooling import against_each
+from kanbench.reporting.standings import pooled_ratios
 from kanbench.reporting.study import load_study
 
 ROOT = Path(__file__).parents[1]
 
 with style():
-    error_ratios(load_study(ROOT / "results/arena"), ["mlp"]).savefig(ROOT / "docs/finding.png", dpi=90)
+    pooled = against_each(load_study(ROOT / "results/tuned"))
+    pooled_ratios(pooled, "kan", "kan against each model (tables)").savefig(ROOT / "docs/finding.png", dpi=110)
 
 for path in sorted(ROOT.glob("notebooks/*.ipynb")):
     notebook = nbformat.read(path, as_version=4)
