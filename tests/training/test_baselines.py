@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import ensemble, tree
@@ -13,6 +14,7 @@ from kanbench.data.base import TableModule
 from kanbench.data.table import Table
 from kanbench.nn import fast
 from kanbench.training.baselines import Boosting, Linear, Trivial
+from kanbench.training.baselines.converting import to_torch
 from kanbench.training.baselines.external import CatBoost, LightGBM
 from kanbench.training.saved import Predictor, load_run
 
@@ -57,6 +59,20 @@ def test_the_arrays_answer_as_scikit_learn_does(baseline, seed, classes):
             found = predictor.predict(data.table.features.iloc[data.prepared.split.test])
         np.testing.assert_allclose(found[:, estimator.classes_] if classes else found, expected, rtol=1e-5, atol=1e-5)
         assert getattr(arrays, "trees", None) is None or (fast.paths_taken == {fast.KERNEL}) == kernels
+
+
+@pytest.mark.parametrize("leaf_rows", [5, 400], ids=["deep trees", "no splits"])
+def test_stored_lightgbm_agrees_on_values_that_training_lacked(leaf_rows):
+    generator = np.random.default_rng(0)
+    x = np.c_[generator.normal(size=(600, 2)), generator.integers(70, size=600)]
+    y = (x[:, 0] > -1) + (x[:, 1] > 1).astype(int) + (x[:, 2] % 3 == 0)
+    x[x[:, 1] > 1.5, 1] = np.nan
+    options = {"min_child_samples": leaf_rows, "min_data_per_group": 3, "cat_smooth": 1, "verbose": -1, "n_jobs": 1}
+    estimator = LightGBM().library.LGBMClassifier(n_estimators=8, **options).fit(x, y, categorical_feature=[2])
+    table = Table.build(pd.DataFrame(x), pd.Series(y), "classification")
+    arrays = to_torch(estimator, TableModule().with_table(table).preprocessing(), inputs=3, raw=True)
+    x[::3, 0], x[::4, 2], x[::5, 2] = np.nan, np.nan, 200
+    np.testing.assert_allclose(arrays(torch.tensor(x)), estimator.predict(x, raw_score=True), atol=1e-12)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Reads a fitted scikit-learn model into the arrays of an `ArrayModel`. The baseline then checks that they agree."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,14 @@ Arrays = dict[str, np.ndarray]
 NEVER = -1e4  # the logit of a class that the training rows lacked
 
 
-def _joined(trees: list[Arrays], depth: int, left_codes: list[np.ndarray]) -> Arrays:
+def _depth(roots: np.ndarray, branches: np.ndarray) -> int:
+    nodes, depth = roots, 0
+    while len(splits := nodes[branches[nodes, 0] != nodes]):
+        nodes, depth = branches[splits].ravel(), depth + 1
+    return depth
+
+
+def _joined(trees: list[Arrays], left_codes: list[np.ndarray]) -> Arrays:
     """Number all the trees' nodes together."""
     roots = np.cumsum([0, *(len(tree["value"]) for tree in trees[:-1])])
     for tree, root in zip(trees, roots):
@@ -26,7 +34,7 @@ def _joined(trees: list[Arrays], depth: int, left_codes: list[np.ndarray]) -> Ar
     sets = [np.zeros(1, bool), *left_codes]
     codes = max(map(len, sets))
     padded = np.array([np.pad(goes_left, (0, codes - len(goes_left)), mode="edge") for goes_left in sets])
-    arrays |= {"roots": roots, "depth": np.array(depth), "left_codes": padded}
+    arrays |= {"roots": roots, "depth": np.array(_depth(roots, arrays["branches"])), "left_codes": padded}
     return {f"trees.{name}": values for name, values in arrays.items()}
 
 
@@ -59,34 +67,46 @@ def _boosting(estimator: Any) -> Arrays | None:
                 "value": nodes["value"][:, None],
             }
         )
-    depth = max(int(nodes["depth"].max()) for nodes, _ in fitted)
-    return _joined(trees, depth, left_codes) | {"weight": np.eye(len(first_guess)), "bias": first_guess}
+    return _joined(trees, left_codes) | {"weight": np.eye(len(first_guess)), "bias": first_guess}
 
 
-def _lightgbm(model: dict[str, Any]) -> Arrays:
-    """From LightGBM's own description, in which each node holds its children."""
-    trees, left_codes, depth = [], [], 0
-    for tree in model["tree_info"]:
-        rows = []
-        waiting = [(tree["tree_structure"], 0)]
-        for node, level in waiting:  # which grows as it is read
-            depth = max(depth, level)
-            if "leaf_value" in node:
-                rows.append((True, 0, 0.0, False, 0, [0, 0], [node["leaf_value"]]))
-                continue
-            if node["decision_type"] == "==":
-                codes = np.array(str(node["threshold"]).split("||"), int)
-                left_codes.append(np.isin(np.arange(codes.max() + 2), codes))
-                test = (0.0, False, len(left_codes))
-            else:  # in a column that had no gaps in training, a gap counts as 0
-                missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
-                test = (node["threshold"], missing_left, 0)
-            rows.append((False, node["split_feature"], *test, [len(waiting), len(waiting) + 1], [0.0]))
-            waiting += [(node["left_child"], level + 1), (node["right_child"], level + 1)]
-        names = ("is_leaf", "feature", "threshold", "missing_left", "split_set", "branches", "value")
-        trees.append(dict(zip(names, map(np.array, zip(*rows)))))
-    terms = model["num_tree_per_iteration"]
-    return _joined(trees, depth, left_codes) | {"weight": np.eye(terms), "bias": np.zeros(terms)}
+def _lightgbm_tree(text: str, left_codes: list[np.ndarray]) -> Arrays:
+    """One tree of LightGBM's model file, with its leaves after its splits. Its sets join `left_codes`."""
+    fields = dict(line.split("=") for line in text.splitlines()[1:] if line)
+
+    def read(name: str, dtype: Any = int) -> np.ndarray:
+        return np.fromstring(fields.get(name, ""), dtype, sep=" ")
+
+    threshold, leaf_values = read("threshold", float), read("leaf_value", float)
+    children = np.stack([read("left_child"), read("right_child")], 1)  # leaf k is written as ~k
+    flags = read("decision_type")
+    is_category, default_left, had_gaps = (flags & bit > 0 for bit in (1, 2, 8))
+    # In a column that had no gaps in training, a gap counts as 0.
+    missing_left = np.where(had_gaps, default_left, threshold >= 0) & ~is_category
+    split_set = np.where(is_category, len(left_codes) + 1 + threshold, 0)  # there, the threshold numbers a bit set
+    words = read("cat_threshold", np.uint32)
+    for start, stop in pairwise(read("cat_boundaries")):
+        goes_left = np.unpackbits(words[start:stop].view(np.uint8), bitorder="little")
+        left_codes.append(np.append(np.trim_zeros(goes_left, "b"), 0).astype(bool))
+    splits = {
+        "feature": read("split_feature"),
+        "threshold": threshold,
+        "missing_left": missing_left,
+        "split_set": split_set,
+        "branches": np.where(children < 0, len(children) + ~children, children),
+    }
+    tree = {name: np.r_[own, np.zeros((len(leaf_values), *own.shape[1:]), own.dtype)] for name, own in splits.items()}
+    values = np.r_[np.zeros(len(children)), leaf_values]
+    return tree | {"is_leaf": np.arange(len(values)) >= len(children), "value": values[:, None]}
+
+
+def _lightgbm(booster: Any) -> Arrays:
+    """From the text of its model file. `dump_model` takes several times as long."""
+    left_codes: list[np.ndarray] = []
+    _, *texts = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")
+    trees = [_lightgbm_tree(text, left_codes) for text in texts]
+    terms = booster.num_model_per_iteration()
+    return _joined(trees, left_codes) | {"weight": np.eye(terms), "bias": np.zeros(terms)}
 
 
 def _forest(fitted: list[Any], classify: bool) -> Arrays:
@@ -104,7 +124,7 @@ def _forest(fitted: list[Any], classify: bool) -> Arrays:
     ]
     terms = fitted[0].value.shape[-1]
     mean = {"weight": np.eye(terms) / len(fitted), "bias": np.zeros(terms)}
-    arrays = _joined(trees, max(tree.max_depth for tree in fitted), []) | mean
+    arrays = _joined(trees, []) | mean
     return arrays | {"probabilities": np.array(True)} if classify else arrays
 
 
@@ -120,7 +140,7 @@ def _arrays(estimator: Any, inputs: int) -> Arrays | None:
     if isinstance(estimator, (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)):
         return _boosting(estimator)
     if hasattr(estimator, "booster_"):
-        return _lightgbm(estimator.booster_.dump_model())
+        return _lightgbm(estimator.booster_)
     if hasattr(estimator, "coef_") and hasattr(estimator, "intercept_"):
         return {"weight": np.atleast_2d(estimator.coef_), "bias": np.atleast_1d(estimator.intercept_)}
     members = getattr(estimator, "estimators_", [estimator])
