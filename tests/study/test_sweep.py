@@ -145,6 +145,14 @@ def test_shipped_sweeps_plan(name, points):
     assert len({point.folder for point in planned}) == points
 
 
+@pytest.mark.parametrize("name", ["equal_size", "overturn"])
+def test_the_studys_checks_have_its_tables_and_splits(name):
+    study, check = (yaml.safe_load((CONFIGS / f"sweeps/{own}.yaml").read_bytes()) for own in ("kan_or_mlp", name))
+    assert check["set"] == study["set"]
+    for dataset, section in check["datasets"].items():
+        assert (section or {}) | {"subgroups": None} == study["datasets"][dataset] | {"subgroups": None}
+
+
 def test_poker_dealt_takes_pokers_widths_only_when_asked():
     path = CONFIGS / "sweeps/paper.yaml"
     assert len(read_sweep(path).datasets) == 9

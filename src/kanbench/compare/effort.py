@@ -32,8 +32,9 @@ LINEAR_CELLS, LINEAR_INPUTS = 10_000_000, 1_000
 
 def efforts(table: Table, has_time_limit: bool) -> list[Effort]:
     """In the order in which they are tried. The last is the full one."""
-    # Target encoding gives a column of many levels an input for each of up to ten classes.
-    encoded = (table.features.select_dtypes("category").nunique() > 10).sum() * (min(len(table.classes or ()), 10) - 1)
+    # Target encoding gives a column of many levels an input for each class.
+    many_levels = table.features.select_dtypes("category").nunique() > limits.FEW_LEVELS
+    encoded = many_levels.sum() * (min(len(table.classes or ()), limits.ENCODED_CLASSES) - 1)
     size = len(table.target) * max(1, max(table.features.shape[1], encoded) / USUAL_COLUMNS)
     full = next(effort for most, effort in BY_SIZE.items() if size <= most)
     steps = STEPS[size <= TRIVIAL_ROWS :] if has_time_limit else []

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from kanbench.data.encoder import Block, Columns, Target
+from kanbench.data.limits import ENCODED_CLASSES, FEW_LEVELS
 from kanbench.data.scaling import soft_clip
 
-FEW_LEVELS = 10  # one-hot inputs alone serve these
 SMOOTHINGS = np.array([0.1, 0.3, 1.0, 3.0, 10.0])  # rows at the overall mean that are added to each level's
-MOST_CLASSES = 10  # the commonest classes get a mean each
 FEWEST_REPEATS = 30  # with fewer, the variance within a level is not known
 FOLDS = 10
 
@@ -93,7 +92,7 @@ def _numeric_targets(target: Target) -> dict[int, np.ndarray]:
     """The target itself, or an indicator for each of the commonest classes."""
     if target.classes <= 2:
         return {0: target.values.astype(float)}
-    commonest = np.argsort(-np.bincount(target.values, minlength=target.classes), kind="stable")[:MOST_CLASSES]
+    commonest = np.argsort(-np.bincount(target.values, minlength=target.classes), kind="stable")[:ENCODED_CLASSES]
     return {label: (target.values == label).astype(float) for label in commonest}
 
 

@@ -1,8 +1,10 @@
-"""Sizes past which a table is refused, before it can exhaust memory."""
+"""Sizes that bound a table's encoding, and those past which it is refused, before it can exhaust memory."""
 
 from kanbench import UserError
 
 KEPT_CATEGORIES = 100  # one-hot inputs for each column, unless a config says otherwise
+FEW_LEVELS = 10  # one-hot inputs alone serve a column with no more
+ENCODED_CLASSES = 10  # in target encoding, so many of the commonest classes get an input each
 LIMITS = {
     "columns": 5_000,
     "classes": 1_000,

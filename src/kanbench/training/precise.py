@@ -21,8 +21,8 @@ from kanbench import Diverged, UserError
 from kanbench.nn import KANLinear, fast
 
 MOST_WEIGHTS = 5_000  # the Gauss-Newton matrix has their square
-FIRST_NOISE = 0.03  # in the first layer's coefficients
 MOST_ROWS = 4_000  # that estimate it
+FIRST_NOISE = 0.03  # in the first layer's coefficients
 
 
 def _flat(tensors: Any) -> Tensor:
