@@ -1,5 +1,6 @@
-# kanbench sweep configs/sweeps/overturn.yaml --datasets poker_dealt polish_companies_bankruptcy energy_efficiency anneal shuttle
-# The part of docs/study.md that gives the MLP more depth and training, on the tables where it loses by the most.
+# kanbench sweep configs/sweeps/overturn.yaml --datasets poker_dealt polish_companies_bankruptcy anneal yacht energy_efficiency shuttle
+# The part of docs/study.md that gives the MLP more depth and training, on the tables where it loses by the most:
+# the five worst over all folds, and shuttle, which is among them on the first.
 title: Can a deeper MLP catch up?
 set: {data.members: 8, data.folds: 3, data.split_seed: 1}
 datasets:
