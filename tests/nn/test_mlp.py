@@ -9,8 +9,7 @@ from kanbench.nn import MLP, fast
 
 
 @pytest.mark.parametrize(("rows", "order"), [(8, 1), (2000, 1), (2000, 2)])
-def test_agrees_with_torch(rows, order, monkeypatch):
-    monkeypatch.setattr(fast.dense, "_ONEDNN", torch.backends.mkldnn.is_available())  # on any CPU
+def test_agrees_with_torch(rows, order):
     network, x = MLP([16, 100, 7]), torch.randn(rows, 16, requires_grad=True)
     first, last = network.layers
     found = []

@@ -12,8 +12,7 @@ from kanbench.nn.fast import dense_kernels as kernels
 from kanbench.nn.fast.calling import array, needs_plain_backward, plain_backward
 
 LARGE_PRODUCT = 1_000_000  # multiplications that repay oneDNN's set-up
-_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # without it, oneDNN is slower than MKL
-_ONEDNN = _HAS_AVX512 and torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 
 
 def _dropout(rate: float) -> kernels.Dropout:
