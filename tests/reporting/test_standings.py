@@ -255,6 +255,12 @@ def test_five_data_sets_give_no_pooled_interval():
     assert np.isnan(pooling.pool([0.5] * 5).low) and pooling.pool([0.5] * 6).high == pytest.approx(0.5)
 
 
+def test_costs_are_compared_on_the_splits_that_both_models_have(made_up):
+    study = made_up(lambda _, model, fold, trial: {"test_rmse": 1.0, "val_rmse": 1.0, "cpu_seconds": fold + 1.0})
+    unfinished = replace(study, runs=study.runs.query("model == 'kan' or fold == 0"))
+    assert pooling.cost_ratio(unfinished, "mlp", "cpu_seconds").ratio == 1
+
+
 def test_subgroups_and_costs_are_pooled(made_up):
     def fields(dataset, model, fold, trial):
         error = 0.5 if model == "kan" and (dataset in "ab" or trial == 2) else 1.0

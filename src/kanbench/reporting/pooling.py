@@ -75,7 +75,9 @@ def by_subgroup(study: Study, other: str) -> pd.DataFrame:
 
 def cost_ratio(study: Study, other: str, cost: str) -> Pooled:
     """Of the chosen runs' `parameters`, `flops_per_row` or `cpu_seconds`: the reference's over the other model's."""
-    means = study.chosen.groupby(["dataset", "model"])[cost].mean().unstack()
+    costs = study.chosen.groupby(WITHIN)[cost].mean().unstack("model")
+    shared_splits = costs[[study.reference, other]].dropna()
+    means = shared_splits.groupby("dataset").mean()
     return pool(means[study.reference] / means[other])
 
 
