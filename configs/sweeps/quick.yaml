@@ -1,7 +1,7 @@
 # kanbench sweep configs/sweeps/quick.yaml
 # kan_or_mlp.yaml in small: the offline data sets, two folds, small bags and no tuning. Under two minutes on two cores.
 title: KAN or MLP, in small
-set: {data.members: 4, data.folds: 2}
+set: {data.members: 2, data.folds: 2}
 grid:
   data.fold: [0, 1]
 datasets:
